@@ -1,0 +1,1 @@
+"""irjit compiles unmodified NumPy functions to native CPU code and NVPTX kernels."""

@@ -41,7 +41,9 @@ class Copier:
         operands = [self[x] for x in node.operands]
         if node.op is ops.COND:  # Sizes on which the branches agreed may now differ in form.
             then, otherwise = node.bodies
-            return build.cond(operands[0], lambda: self.inline(then), lambda: self.inline(otherwise))
+            return build.cond(
+                operands[0], lambda: self.inline(then), lambda: self.inline(otherwise)
+            )
         new = node.op(*operands, **self.attrs(node))
         return new.results if isinstance(new.type, tuple) else new
 

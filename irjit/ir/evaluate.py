@@ -16,7 +16,9 @@ from irjit.ir.types import OBJECT
 def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
     """Return a fresh array for each result. A `store` writes to its argument."""
     evaluator = _Evaluator(dict(zip(graph.params, arguments, strict=True)))
-    values = [x if p.dtype == OBJECT else np.array(x, p.dtype) for p, x in zip(graph.params, arguments)]
+    values = [
+        x if p.dtype == OBJECT else np.array(x, p.dtype) for p, x in zip(graph.params, arguments)
+    ]
     with np.errstate(all="ignore"):
         return [np.array(result, order="C") for result in evaluator.run(graph, values)]
 
@@ -33,7 +35,9 @@ class _Evaluator:
                 continue
             value = self.apply(node, [self.values[x] for x in node.operands])
             several = isinstance(node.type, tuple)
-            for result, part in zip(node.results, value, strict=True) if several else [(node, value)]:
+            for result, part in (
+                zip(node.results, value, strict=True) if several else [(node, value)]
+            ):
                 self.values[result] = np.asarray(part, result.dtype)
         return [self.values[result] for result in graph.results]
 

@@ -57,7 +57,17 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Node]:
 class Node(sizes.Variable):
     """An op applied to operands. An int64 scalar node may be a variable of a `Dim`."""
 
-    __slots__ = ("attrs", "effect", "graph", "inputs", "op", "operands", "results", "source", "type")
+    __slots__ = (
+        "attrs",
+        "effect",
+        "graph",
+        "inputs",
+        "op",
+        "operands",
+        "results",
+        "source",
+        "type",
+    )
     __array_ufunc__ = None
 
     def __init__(self, graph: Graph, op: Op, operands: tuple[Node, ...], attrs: dict[str, Any]):

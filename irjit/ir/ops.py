@@ -59,7 +59,10 @@ ASSUME = Op("assume", infer=lambda x, *, bounds: x.type, reference=lambda x, *, 
 
 def _positions(map: IndexMap) -> tuple[Array, ...]:
     grid = np.indices(map.shape, sparse=True)  # type: ignore[arg-type]
-    position = [offset + sum(i * s[b] for i, s in zip(grid, map.steps)) for b, offset in enumerate(map.offsets)]
+    position = [
+        offset + sum(i * s[b] for i, s in zip(grid, map.steps))
+        for b, offset in enumerate(map.offsets)
+    ]
     return tuple(np.broadcast_to(index, map.shape) for index in position)  # type: ignore[arg-type]
 
 
@@ -172,7 +175,11 @@ CUMULATIVE = Op(
 
 
 def _matmul_type(a: Node, b: Node) -> ArrayType:
-    matched = a.ndim >= 2 and (a.dtype, a.shape[:-2], a.shape[-1:]) == (b.dtype, b.shape[:-2], b.shape[-2:-1])
+    matched = a.ndim >= 2 and (a.dtype, a.shape[:-2], a.shape[-1:]) == (
+        b.dtype,
+        b.shape[:-2],
+        b.shape[-2:-1],
+    )
     require(matched, "matmul takes [..., m, k] and [..., k, n]", a, b)
     return ArrayType(a.dtype, (*a.shape[:-1], b.shape[-1]))
 
@@ -193,7 +200,9 @@ def _loop_type(
     require(inits[0].type == ArrayType(BOOL) if conditional else count is not None, "a loop ends")
     for values in (inits, body.results):
         for carry, value in zip(carries, values):
-            wanted = _with_sizes(carry.type, lambda v: as_size(values[position[v]]) if v in position else None)  # noqa: B023
+            wanted = _with_sizes(
+                carry.type, lambda v: as_size(values[position[v]]) if v in position else None
+            )  # noqa: B023
             require(value.type == wanted, "a carry keeps its type", carry, value)
     siblings = {carry: Sibling(k).dim for carry, k in position.items()}
     return tuple(_with_sizes(carry.type, siblings.get) for carry in carries)

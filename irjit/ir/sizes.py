@@ -278,6 +278,21 @@ def substitute(size: Size, lookup: Callable[[Any], Size | None]) -> Size:
     return sum(product(map(replace, m)) * factor for m, factor in size.terms.items())
 
 
+def expand_remainders(size: Size) -> Size:
+    """Write `a % b` as `a - b * (a // b)` wherever that cancels a quotient, as flattening does."""
+    while isinstance(size, Dim):
+        found = {v for monomial in size.terms for v in monomial if isinstance(v, Term)}
+        for term in sorted((t for t in found if t.name == "%"), key=_by_age):
+            quotient = floor_divide(term.left, term.right)
+            if isinstance(quotient, Dim) and quotient.as_variable in found:
+                step, rest = split(size, term)
+                size = step * (term.left - term.right * quotient) + rest
+                break
+        else:
+            break
+    return size
+
+
 def map_sizes(value: Any, convert: Callable[[Dim], Size]) -> Any:
     """Convert every `Dim` in a tuple, or in an object that has a `map_sizes` method."""
     if isinstance(value, Dim):
@@ -362,7 +377,9 @@ def render(size: Size, name: Callable[[Any], str] = operator.attrgetter("name"))
         left, right = render(v.left, name), render(v.right, name)
         if v.name in ("min", "max"):
             return f"{v.name}({left}, {right})"
-        left, right = (f"({text})" if " " in text or "*" in text else text for text in (left, right))
+        left, right = (
+            f"({text})" if " " in text or "*" in text else text for text in (left, right)
+        )
         return f"({left} {v.name} {right})"
 
     parts = []

@@ -1,0 +1,100 @@
+"""How tracing stops: refusals, signals to the interpreter, and checks left for run time.
+
+An error that is certain while tracing is raised as NumPy or Python would raise it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+from irjit.ir import build, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.graph import Node, current_source
+from irjit.ir.sizes import Size
+from irjit.ir.source import Failure, TraceError
+from irjit.ir.types import BOOL
+
+
+def _located(reason: str, remedy: str) -> str:
+    source = current_source()
+    return f"{f'{source}: ' if source else ''}{reason.rstrip('.')}. {remedy}".rstrip()
+
+
+def refuse(reason: str, remedy: str) -> NoReturn:
+    raise TraceError(_located(reason, remedy))
+
+
+class Unsupported(TraceError):
+    """This form of a call has no lowering. The interpreter makes it a host call instead."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(_located(f"{what} cannot be compiled", "Wrap it in irjit.callback."))
+
+
+class NeedsValue(TraceError):
+    """Tracing needs the values of `nodes`. The interpreter pins arguments or unrolls a loop."""
+
+    def __init__(self, nodes: Iterable[Node], use: str) -> None:
+        reason = f"{use} must be known when compiling, but this one is known only at run time"
+        super().__init__(_located(reason, "Compute it from shapes, constants or int arguments."))
+        self.nodes = tuple(nodes)
+
+
+def check(
+    ok: Node | bool,
+    error: Callable[..., BaseException],
+    message: str,
+    *values: Node | Size,
+    guard: bool = True,
+) -> None:
+    """Raise `error(message.format(*values))` unless `ok`: now if that is certain, else later."""
+    if ok is True:
+        return
+    if ok is False and all(isinstance(value, int) for value in values):
+        raise error(message.format(*values))
+    shown = [x if isinstance(x, Node) else build.size_value(x) for x in values]
+    build.check(as_condition(ok), Failure(error, message), *shown, guard=guard)
+
+
+# Conditions on sizes: a bool where bounds decide them, otherwise a bool scalar node.
+
+
+def as_condition(holds: Node | bool) -> Node:
+    return holds if isinstance(holds, Node) else build.full(holds, (), BOOL)
+
+
+def at_most(a: Size, b: Size) -> Node | bool:
+    if sizes.known_le(a, b):
+        return True
+    return False if sizes.known_lt(b, a) else build.size_value(a) <= build.size_value(b)
+
+
+def equal(a: Size, b: Size) -> Node | bool:
+    if a == b:
+        return True
+    return False if sizes.known_different(a, b) else ew.EQ(*map(build.size_value, (a, b)))
+
+
+def negated(holds: Node | bool) -> Node | bool:
+    return ~holds if isinstance(holds, Node) else not holds
+
+
+def all_of(*conditions: Node | bool) -> Node | bool:
+    if any(condition is False for condition in conditions):
+        return False
+    result: Node | bool = True
+    for condition in conditions:
+        if condition is not True:
+            result = condition if result is True else ew.AND(result, condition)
+    return result
+
+
+def any_of(*conditions: Node | bool) -> Node | bool:
+    if any(condition is True for condition in conditions):
+        return True
+    result: Node | bool = False
+    for condition in conditions:
+        if condition is not False:
+            result = condition if result is False else ew.OR(result, condition)
+    return result

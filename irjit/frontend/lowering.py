@@ -1,0 +1,121 @@
+"""The lowering table: for each function that irjit knows, how to trace a call of it.
+
+Keys are what the user calls: functions, ufuncs, types (`np.float32`, `int`), builtins, `math.*`,
+`operator.*`, and the methods and attributes of `np.ndarray` and `np.ufunc`.
+
+A lowering declares only the parameters that it honours, and need not word errors: when it fails,
+the real function is tried on stand-ins. If that raises too, the user gets its error. If not, the
+call is `Unsupported`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from irjit.frontend.errors import Unsupported
+from irjit.ir.ops import IRError
+
+Lowering = Callable[..., Any]
+F = TypeVar("F", bound=Lowering)
+
+_table: dict[Any, Lowering] = {}
+_by_module: dict[str, dict[str, Lowering]] = {}  # those whose module is not imported yet
+_exact: set[Lowering] = set()
+names: dict[Any, str] = {}  # the full names of the functions that were given by name
+
+
+def lowers(*functions: Any, own_errors: bool = False) -> Callable[[F], F]:
+    """Register a lowering. A name such as "scipy.special.erf" waits for its module's import.
+
+    With `own_errors`, what the lowering raises reaches the user as it is.
+    """
+
+    def register(lowering: F) -> F:
+        for function in functions:
+            if isinstance(function, str):
+                module, _, name = function.rpartition(".")
+                _by_module.setdefault(module, {})[name] = lowering
+            else:
+                _table[function] = lowering
+        if own_errors:
+            _exact.add(lowering)
+        return lowering
+
+    return register
+
+
+@functools.cache
+def _load() -> None:
+    importlib.import_module("irjit.frontend.numpy").load()
+
+
+def table() -> dict[Any, Lowering]:
+    _load()
+    for module in [name for name in _by_module if name in sys.modules]:
+        for name, lowering in _by_module.pop(module, {}).items():
+            function = getattr(sys.modules[module], name, None)
+            if function is not None:
+                _table[function], names[function] = lowering, f"{module}.{name}"
+    return _table
+
+
+def lowering_of(function: Any) -> Lowering | None:
+    """What to call in place of `function`, on traced or plain arguments; None if nothing."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        method = lowering_of(getattr(np.ufunc, function.__name__, None))
+        return method and functools.partial(method, owner)
+    try:
+        lowering = table().get(function)
+    except TypeError:  # unhashable
+        return None
+    if lowering is None or lowering in _exact:
+        return lowering
+    return functools.partial(_lower, function, lowering)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace `function(*args, **kwargs)`."""
+    lowering = lowering_of(function)
+    if lowering is None:
+        raise Unsupported(_name(function))
+    return lowering(*args, **kwargs)
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _lower(function: Any, lowering: Lowering, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return lowering(*args, **kwargs)
+    except (ValueError, TypeError, IndexError, IRError) as error:
+        ours = error
+    real = _real_error(function, args, kwargs)
+    if real is None:
+        raise Unsupported(f"this form of {_name(function)}") from ours
+    raise real.with_traceback(None)
+
+
+def _real_error(function: Any, args: Any, kwargs: dict[str, Any]) -> Exception | None:
+    def stand_in(x: Any) -> Any:
+        if type(x) in (tuple, list):
+            return type(x)(map(stand_in, x))
+        if isinstance(x, np.ndarray):
+            return x.copy()
+        return x.stand_in() if hasattr(type(x), "stand_in") else x
+
+    call = function.__get__ if hasattr(type(function), "__set__") else function
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            call(*stand_in(args), **{name: stand_in(x) for name, x in kwargs.items()})
+    except Exception as error:
+        return error
+    return None

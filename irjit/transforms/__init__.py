@@ -1,0 +1,1 @@
+"""Graph-to-graph transforms: forward and reverse derivatives, and batching."""

@@ -1,1 +1,26 @@
 """irjit compiles unmodified NumPy functions to native CPU code and NVPTX kernels."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each public name and the module that defines it, which is imported on first use.
+_HOMES = {
+    "config": "irjit.config",
+    "jit": "irjit.function",
+    "TraceError": "irjit.ir.source",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'irjit' has no attribute {name!r}")
+    module = importlib.import_module(_HOMES[name])
+    value = globals()[name] = module if _HOMES[name] == f"irjit.{name}" else getattr(module, name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -114,7 +114,9 @@ class Holds:
     places: tuple[Place, ...]
 
 
-Guard: TypeAlias = Is | Equals | HasType | HasLength | HasKeys | Missing | IsArray | Disjoint | Holds
+Guard: TypeAlias = (
+    Is | Equals | HasType | HasLength | HasKeys | Missing | IsArray | Disjoint | Holds
+)
 
 # Values made in Python. Each is made once a call, however often it is mentioned.
 

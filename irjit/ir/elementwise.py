@@ -11,10 +11,18 @@ import numpy as np
 
 from irjit.ir import build
 from irjit.ir.graph import Node, Op
-from irjit.ir.ops import require
+from irjit.ir.ops import is_fill, require
 from irjit.ir.types import BOOL, ArrayType, DType, real_dtype
 
-ANY, NUMBERS, REALS, INEXACT, FLOATS, BITS, INTEGERS = "biufc", "iufc", "iuf", "fc", "f", "biu", "iu"
+ANY, NUMBERS, REALS, INEXACT, FLOATS, BITS, INTEGERS = (
+    "biufc",
+    "iufc",
+    "iuf",
+    "fc",
+    "f",
+    "biu",
+    "iu",
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -54,11 +62,11 @@ def _op(name: str, reference: Callable[..., Any], kinds: str, **fields: Any) -> 
     return Elementwise(name, reference=reference, kinds=kinds, **fields)
 
 
-def _special(name: str) -> Callable[..., Any]:
+def _special(name: str, *leading: int) -> Callable[..., Any]:
     def reference(x: Any) -> Any:
         import scipy.special
 
-        return getattr(scipy.special, name)(x).astype(x.dtype)
+        return getattr(scipy.special, name)(*leading, x).astype(x.dtype)
 
     return reference
 
@@ -73,13 +81,32 @@ def _extreme(largest: bool) -> Callable[[DType], Any]:
     return value
 
 
-def _share(chosen: Node, other: Node, out: Node) -> Node:
+def flat(out: Node, *operands: Node) -> list[None]:
+    """The partials of a function that is constant between its jumps."""
+    return [None] * len(operands)
+
+
+def _share(wins: Node, a: Node, b: Node) -> Node:
     """The derivative of a maximum or minimum: ties share equally."""
-    return SELECT(EQ(chosen, out), SELECT(EQ(chosen, other), 0.5, build.full(1, (), out.dtype)), 0)
+    return SELECT(wins, 1, SELECT(EQ(a, b), 0.5, build.full(0, (), a.dtype)))
 
 
-def _power_partials(out: Node, x: Node, p: Node) -> list[Node]:
-    return [SCALE(p, POW(x, p - 1)), SCALE(out, LOG(x))]
+def _direction(out: Node, x: Node) -> Node:
+    """The derivative of `abs`. For a complex number, the real part of the product counts."""
+    if x.dtype.kind == "c":
+        return SELECT(EQ(x, 0), 0, COMPLEX(REAL(x) / out, -IMAG(x) / out))
+    return SELECT(x > 0, 1, SELECT(x < 0, -1, build.full(0, (), x.dtype)))
+
+
+def _power_partials(out: Node, x: Node, p: Node) -> list[Any]:
+    if not is_fill(p):
+        return [SCALE(p, POW(x, p - 1)), SCALE(out, LOG(x))]
+    power = p.attrs["value"].item()
+    if power in (0, 1):
+        return [power, None]
+    if power in (2, 3, 4, 5):
+        return [math.prod([x] * int(power.real - 1), start=p), None]
+    return [p * POW(x, power - 1), None]
 
 
 def _complex(real: Any, imag: Any) -> Any:
@@ -101,21 +128,20 @@ MUL = _op("mul", np.multiply, ANY, partials=lambda out, a, b: [b, a], identity=l
 # A product in which zero wins over NaN and infinity. Tangents meet partials in it.
 SCALE = _op("scale", lambda a, b: np.where((a == 0) | (b == 0), 0, a * b), INEXACT, cost=2,
             partials=lambda out, a, b: [b, a])
-DIV = _op("div", np.divide, INEXACT, cost=5, partials=lambda out, a, b: [1 / b, -out / b])
-FLOOR_DIV = _op("floor_div", np.floor_divide, REALS, cost=20)
+DIV = _op("div", np.divide, INEXACT, cost=5, partials=lambda out, a, b: [1 / b, -(out * (1 / b))])
+FLOOR_DIV = _op("floor_div", np.floor_divide, REALS, cost=20, partials=flat)
 MOD = _op("mod", np.remainder, REALS, cost=20, partials=lambda out, a, b: [1, -FLOOR_DIV(a, b)])
 FMOD = _op("fmod", np.fmod, REALS, cost=20, partials=lambda out, a, b: [1, -RINT((a - out) / b)])
 # A negative integer exponent gives an unspecified value; the frontend checks for it.
 POW = _op("pow", np.power, NUMBERS, cost=60, partials=_power_partials)
 NEG = _op("neg", np.negative, NUMBERS, partials=lambda out, x: [-1])
-ABS = _op("abs", np.abs, ANY, result=real_dtype,
-          partials=lambda out, x: [SELECT(EQ(x, 0), 0, COPYSIGN(1, x))])
+ABS = _op("abs", np.abs, ANY, result=real_dtype, partials=lambda out, x: [_direction(out, x)])
 COPYSIGN = _op("copysign", np.copysign, FLOATS,
                partials=lambda out, a, b: [COPYSIGN(1, a) * COPYSIGN(1, b), None])
 MAXIMUM = _op("maximum", np.maximum, ANY, cost=2, identity=_extreme(largest=False),
-              partials=lambda out, a, b: [_share(a, b, out), _share(b, a, out)])
+              partials=lambda out, a, b: [_share(a > b, a, b), _share(b > a, a, b)])
 MINIMUM = _op("minimum", np.minimum, ANY, cost=2, identity=_extreme(largest=True),
-              partials=lambda out, a, b: [_share(a, b, out), _share(b, a, out)])
+              partials=lambda out, a, b: [_share(a < b, a, b), _share(b < a, a, b)])
 
 SQRT = _op("sqrt", np.sqrt, INEXACT, cost=8, partials=lambda out, x: [0.5 / out])
 HYPOT = _op("hypot", np.hypot, FLOATS, cost=25,
@@ -138,10 +164,29 @@ ERF = _op("erf", _special("erf"), FLOATS, cost=30,
 ERFC = _op("erfc", _special("erfc"), FLOATS, cost=40,
            partials=lambda out, x: [-_ERF_SLOPE * EXP(-x * x)])
 
-FLOOR = _op("floor", np.floor, FLOATS)
-CEIL = _op("ceil", np.ceil, FLOATS)
-TRUNC = _op("trunc", np.trunc, FLOATS)
-RINT = _op("rint", np.rint, FLOATS)
+# A composition of the ops above would miss the error bound of each of these.
+EXP2 = _op("exp2", np.exp2, FLOATS, cost=10, partials=lambda out, x: [math.log(2) * out])
+LOG2 = _op("log2", np.log2, FLOATS, cost=18, partials=lambda out, x: [1 / math.log(2) / x])
+LOG10 = _op("log10", np.log10, FLOATS, cost=30, partials=lambda out, x: [1 / math.log(10) / x])
+CBRT = _op("cbrt", np.cbrt, FLOATS, cost=30, partials=lambda out, x: [1 / (3 * out * out)])
+SINH = _op("sinh", np.sinh, INEXACT, cost=20, partials=lambda out, x: [COSH(x)])
+COSH = _op("cosh", np.cosh, INEXACT, cost=20, partials=lambda out, x: [SINH(x)])
+ASINH = _op("asinh", np.arcsinh, FLOATS, cost=40, partials=lambda out, x: [1 / HYPOT(x, 1)])
+ACOSH = _op("acosh", np.arccosh, FLOATS, cost=40,
+            partials=lambda out, x: [1 / (SQRT(x - 1) * SQRT(x + 1))])
+ATANH = _op("atanh", np.arctanh, FLOATS, cost=35,
+            partials=lambda out, x: [1 / ((1 - x) * (1 + x))])
+ERFINV = _op("erfinv", _special("erfinv"), FLOATS, cost=35,
+             partials=lambda out, x: [EXP(out * out) / _ERF_SLOPE])
+LGAMMA = _op("lgamma", _special("gammaln"), FLOATS, cost=50, partials=lambda out, x: [DIGAMMA(x)])
+DIGAMMA = _op("digamma", _special("digamma"), FLOATS, cost=50,
+              partials=lambda out, x: [TRIGAMMA(x)])
+TRIGAMMA = _op("trigamma", _special("polygamma", 1), FLOATS, cost=40)
+
+FLOOR = _op("floor", np.floor, FLOATS, partials=flat)
+CEIL = _op("ceil", np.ceil, FLOATS, partials=flat)
+TRUNC = _op("trunc", np.trunc, FLOATS, partials=flat)
+RINT = _op("rint", np.rint, FLOATS, partials=flat)
 
 LT = _op("lt", np.less, ANY, result=_boolean)
 LE = _op("le", np.less_equal, ANY, result=_boolean)

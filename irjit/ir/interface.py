@@ -96,6 +96,7 @@ class IsArray:
     strides: Literal["C", "F"] | tuple[int | None, ...]
     writeable: bool | None = None
     smallest: int = 0  # the least that a size may be if it is not an int
+    aligned: bool | None = None  # as `flags.aligned` has it
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,184 @@
+"""From LLVM text to machine code in this process: optimise, emit, link."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import struct
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from irjit import config
+from irjit.codegen.abi import Processor
+from irjit.runtime import cache
+
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+
+_SSE2 = frozenset({"sse", "sse2"})
+_AVX2 = _SSE2 | {"sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_X86_LEVELS = {
+    "sse2": Processor("x86-64", _SSE2),
+    "avx2": Processor("x86-64-v3", _AVX2),
+    "avx512": Processor("x86-64-v4", _AVX512),
+}
+
+# With `nonlazybind`, this sends every outside call through the offset table. The other way, a
+# stub, needs table entries that LLVM's linker forgets to reserve memory for.
+_LIBRARY_CALLS_BY_TABLE = """
+!llvm.module.flags = !{!999999}
+!999999 = !{i32 7, !"RtLibUseGOT", i32 1}
+"""
+
+# Held while compiling, so that no other thread forks a child with a compile half done.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+def _add_passes(passes: llvm.ModulePassManager) -> None:
+    """Code arrives vectorised and unrolled, so a few clean-ups do all that O2 would."""
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+
+
+@functools.cache
+def _host_features() -> Mapping[str, bool]:
+    try:
+        return llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot tell on every system; the CPU's name then decides
+        return {}
+
+
+@functools.cache
+def host() -> Processor:
+    features = frozenset(name for name, present in _host_features().items() if present)
+    return Processor(llvm.get_host_cpu_name(), features)
+
+
+def processor() -> Processor:
+    """The host's CPU, or the one that the `cpu` setting forces."""
+    return _X86_LEVELS.get(config.current().cpu) or host()
+
+
+def can_run(target: Processor) -> bool:
+    return target.features <= host().features
+
+
+def _machine(target: Processor, level: int = 2) -> llvm.TargetMachine:
+    features = [f"+{name}" for name in sorted(target.features)]
+    if target == host():  # a virtual machine may hide features that the CPU's name implies
+        features = [f"-{name}" for name, on in _host_features().items() if not on] + features
+    # The small code model lets an instruction read a constant without a register for its address.
+    model = {"reloc": "pic", "codemodel": "small"} if IS_X86 else {}
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=target.name, features=",".join(features), opt=level, jit=True, **model
+    )
+
+
+@contextmanager
+def _optimized(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    with (
+        llvm.create_context() as context,  # a shared one would only ever grow
+        llvm.parse_assembly(text + _LIBRARY_CALLS_BY_TABLE, context) as module,
+    ):
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()  # LLVM aborts the process on a faulty module
+        _run_passes(module, machine)
+        for function in module.functions:
+            if function.is_declaration:
+                function.add_function_attribute("nonlazybind")
+        yield module
+
+
+def _run_passes(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    passes = llvm.create_new_module_pass_manager()
+    with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder:
+        try:
+            _add_passes(passes)
+            passes.run(module, builder)
+        finally:  # llvmlite never frees a pass manager by itself
+            llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+            passes.detach()
+
+
+def optimized_text(text: str, target: Processor) -> str:
+    with _optimized(text, _machine(target)) as module:
+        return str(module)
+
+
+def assembly(text: str, target: Processor) -> str:
+    machine = _machine(target)
+    with _optimized(text, machine) as module:
+        return machine.emit_assembly(module)
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All that decides the object code, but for the text and the CPU."""
+    this_module = __spec__.loader.get_data(__file__).hex()  # type: ignore[union-attr]
+    return f"{llvmlite.__version__} {llvm.llvm_version_info} {host().name} {this_module}"
+
+
+def object_code(text: str, target: Processor, level: int = 2) -> bytes:
+    """Compile, or fetch from the disk cache. `level` is the effort of LLVM's back end."""
+
+    def emit() -> bytes:
+        machine = _machine(target, level)
+        with _optimized(text, machine) as module:
+            return machine.emit_object(module)
+
+    features = " ".join(sorted(target.features))
+    machine = f"{llvm.get_process_triple()} {target.name} {features} {level}"
+    return cache.fetch(emit, _toolchain(), machine, text)
+
+
+def undefined_symbols(code: bytes) -> list[str]:
+    """What an ELF object needs from outside, which may be more than its IR declared."""
+    if not code.startswith(b"\x7fELF"):
+        return []
+    with llvm.ObjectFileRef.from_data(code) as file:
+        wanted = (b".symtab", b".strtab")
+        tables = {s.name(): s.data() for s in file.sections() if s.name() in wanted}
+    names = tables[b".strtab"]
+    found = (
+        names[start : names.index(0, start)].decode()
+        for start, section in struct.iter_unpack("<I2xH16x", tables[b".symtab"])
+        if start and not section
+    )
+    return [name for name in found if name != "_GLOBAL_OFFSET_TABLE_"]
+
+
+class Library:
+    """Object code linked into this process. It stays until this object is dropped."""
+
+    def __init__(self, code: bytes, symbols: Mapping[str, int]) -> None:
+        declarations = "\n".join(f'@"{name}" = external global i8' for name in symbols)
+        stub = llvm.parse_assembly(declarations)
+        # llvmlite's memory manager keeps the sections together, as the small code model needs.
+        self._engine = llvm.create_mcjit_compiler(stub, _machine(host()), use_lmm=True)
+        for name in undefined_symbols(code):  # LLVM would bind them to null and say nothing
+            if not (symbols.get(name) or llvm.address_of_symbol(name)):
+                raise RuntimeError(f"generated code calls {name}, which this process lacks")
+        for name, address in symbols.items():
+            self._engine.add_global_mapping(stub.get_global_variable(name), address)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def __getitem__(self, name: str) -> int:
+        address = self._engine.get_function_address(name)
+        if not address:
+            raise KeyError(name)
+        return address

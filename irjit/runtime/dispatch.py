@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -40,7 +41,11 @@ class Versions:
 
     def __init__(self, on_miss: Callable[..., Callable[..., Any]]) -> None:
         self._table: list[Any] = [on_miss]
-        self.entry = support.new_entry(self._table)
+        self.additions = 0
+
+    @functools.cached_property
+    def entry(self) -> Callable[..., Any]:
+        return support.new_entry(self._table)
 
     def __len__(self) -> int:
         return len(self._table) - 1
@@ -49,3 +54,4 @@ class Versions:
         kept = sorted(self._table[1:], key=lambda old: -old.last_used)
         dropped = set(map(id, kept[max(config.current().max_versions - 1, 0) :]))
         self._table[:] = [*(x for x in self._table if id(x) not in dropped), version]
+        self.additions += 1

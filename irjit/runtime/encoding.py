@@ -33,7 +33,7 @@ class Version(NamedTuple):
 
     @property
     def last_used(self) -> int:
-        return ins.HEADER.from_buffer(self.program).last_used
+        return ins.HEADER.from_address(self.program.ctypes.data).last_used
 
 
 def encode(
@@ -66,7 +66,7 @@ def encode(
         sites=encoder.constant(tuple(sites)),
         code=code,
     )
-    words = np.concatenate([np.frombuffer(header, INDEX), np.array(encoder.words, INDEX)])
+    words = np.concatenate([np.frombuffer(bytes(header), INDEX), np.array(encoder.words, INDEX)])
     return Version(words, encoder.constants)
 
 

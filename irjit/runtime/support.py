@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_int64, c_void_p
 from typing import Any
 
@@ -102,14 +102,18 @@ def load(text: str, symbols: Mapping[str, int]) -> Library:
 
 
 @functools.cache
-def _reserve() -> Any:
-    prototype = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p, c_int64, c_int64)
-    return prototype(address("irjit_reserve"))
+def _for_sites(name: str, *parameters: Any) -> Any:
+    """One of the functions of `codegen.abi`, for Python to call. It raises where it would fail."""
+    return ctypes.PYFUNCTYPE(c_void_p, c_void_p, *parameters)(address(name))
 
 
 def reserve(call: int, block: int | None, size: int, keep: int = 0) -> int:
-    """`irjit_reserve`, for a site in Python. Raises `MemoryError` on failure."""
-    return _reserve()(call, block, size, keep)
+    return _for_sites("irjit_reserve", c_void_p, c_int64, c_int64)(call, block, size, keep)
+
+
+def result(call: int, index: int, shape: Sequence[int]) -> int:
+    sizes = (c_int64 * len(shape))(*shape)
+    return _for_sites("irjit_result", c_int64, c_void_p)(call, index, sizes)
 
 
 def thread_count() -> int:

@@ -1,0 +1,63 @@
+"""One compilation of a function, stage by stage."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from irjit import config, pipeline
+from irjit.codegen.abi import NativeCode
+from irjit.codegen.llvm import CpuTarget
+from irjit.ir import interface as api
+from irjit.ir.graph import Graph
+from irjit.runtime import dispatch, loader
+
+
+@dataclass(frozen=True)
+class Options:
+    fastmath: bool | None = None  # None follows the setting
+    device: str = "cpu"
+    check: bool = False
+
+
+class Trace:
+    """A function traced on particular arguments. Each later stage is made when first asked for."""
+
+    def __init__(self, name: str, graph: Graph, interface: api.Interface, options: Options) -> None:
+        self.name, self.graph, self.interface, self.options = name, graph, interface, options
+        fastmath = config.current().fastmath if options.fastmath is None else options.fastmath
+        self.target = CpuTarget(loader.processor(), fastmath)
+
+    def __repr__(self) -> str:
+        return f"<irjit trace of {self.name}: {len(self.graph.nodes)} nodes>"
+
+    @functools.cached_property
+    def optimized(self) -> Graph:
+        return pipeline.optimize(self.graph)
+
+    @functools.cached_property
+    def code(self) -> NativeCode:
+        return pipeline.generate(self.optimized, self.target)
+
+    def llvm(self, optimized: bool = False) -> str:
+        """The LLVM IR as irjit wrote it, or as LLVM's own passes leave it."""
+        text = self.code.llvm
+        return loader.optimized_text(text, self.target.processor) if optimized else text
+
+    def assembly(self) -> str:
+        return loader.assembly(self.code.llvm, self.target.processor)
+
+    def explain(self) -> Any:
+        """The kernels, with their source lines and schedules, and the calls back to Python."""
+        from irjit.reports.explain import explain
+
+        return explain(pipeline.lower(self.optimized, self.target))
+
+    def load(self, code: NativeCode | None = None) -> dispatch.Version:
+        """Make machine code, which applies only while the settings stay as they are."""
+        key = api.Item(api.Constant(config.code_key), 0)
+        guards = api.Is(key, api.Constant(config.code_key[0])), *self.interface.guards
+        interface = dataclasses.replace(self.interface, guards=guards)
+        return dispatch.load(self.graph, interface, code or self.code)

@@ -1,0 +1,137 @@
+"""`jit`, and the object that it returns."""
+
+from __future__ import annotations
+
+import functools
+import re
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, overload
+
+from irjit import config, tracebacks
+from irjit.compilation import Options, Trace
+from irjit.frontend import trace as frontend
+from irjit.ir.graph import is_building
+from irjit.ir.source import TraceError
+from irjit.runtime import dispatch, loader
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Jitted(Generic[P, R]):
+    """A function that is compiled for the arguments that it meets."""
+
+    # As a slot, `__call__` is this object's own native entry, with no Python frame before it.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_history", "_versions", "options")
+    __wrapped__: Callable[P, R]
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def __init__(self, function: Callable[P, R], options: Options) -> None:
+        # Only a function's attributes are copied: a callable object's are its state.
+        copied = ["__dict__"] if isinstance(function, types.FunctionType) else []
+        functools.update_wrapper(self, function, updated=copied)
+        self.options = options
+        self.clear_cache()
+
+    def clear_cache(self) -> None:
+        """Drop every compiled version."""
+        self._history = frontend.History()
+        self._versions = dispatch.Versions(self._choose)
+        self._set_entry(self._first_call)
+
+    def _set_entry(self, entry: Callable[..., Any]) -> None:
+        self.__call__ = entry  # type: ignore[method-assign]
+
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Decorating a function loads no native code, and nor does running it undecorated."""
+        if config.current().disable:
+            return self.__wrapped__(*args, **kwargs)
+        self._set_entry(self._versions.entry)
+        return self(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._name}>"
+
+    @property
+    def _name(self) -> str:
+        return getattr(self, "__qualname__", None) or repr(self.__wrapped__)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Trace:
+        """Trace for these arguments, or for `irjit.spec`s in their place, and run nothing."""
+        try:
+            return self._trace(args, kwargs, frontend.History())
+        except Exception as error:
+            tracebacks.shorten(error)
+            raise
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: Any) -> Trace:
+        graph, interface = frontend.trace(self.__wrapped__, args, kwargs, history)
+        return Trace(self._name, graph, interface, self.options)
+
+    def _choose(self, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        """What to call with arguments that no version applies to."""
+        if config.current().disable or is_building():
+            return self.__wrapped__
+        additions = self._versions.additions
+        with loader.lock:
+            if self._versions.additions != additions:  # another thread may have done the work
+                return self._versions.entry
+            try:
+                version = self._trace(args, kwargs, self._history).load()
+            except Exception as error:
+                tracebacks.shorten(error)
+                raise
+            self._versions.add(version)
+        return dispatch.callable_for(version, self._refuse_as_unstable)
+
+    def _refuse_as_unstable(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            f"the code just compiled for {self._name} does not apply to this very call: something "
+            "that it reads has changed meanwhile, or is a new object each time. "
+            "Pass that value as an argument."
+        )
+
+
+@overload
+def jit(
+    function: Callable[P, R],
+    /,
+    *,
+    fastmath: bool | None = ...,
+    device: str = ...,
+    check: bool = ...,
+) -> Jitted[P, R]: ...
+@overload
+def jit(
+    *, fastmath: bool | None = ..., device: str = ..., check: bool = ...
+) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(
+    function: Any = None,
+    /,
+    *,
+    fastmath: bool | None = None,
+    device: str = "cpu",
+    check: bool = False,
+) -> Any:
+    """Compile a NumPy function. It keeps its outcome, or raises `TraceError` to say why not.
+
+    Args:
+        fastmath: Let floating-point code be reordered and assume that it meets no NaN or infinity.
+        device: "cpu", "cuda" or a numbered GPU such as "cuda:1".
+        check: Run the plain function beside each call, and raise if the two differ.
+    """
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+        raise ValueError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
+    if function is None:
+        return functools.partial(jit, fastmath=fastmath, device=device, check=check)
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not {type(function).__name__}")
+    if isinstance(function, Jitted):
+        function = function.__wrapped__
+    return Jitted(function, Options(fastmath, device, check))

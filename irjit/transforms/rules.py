@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from irjit.ir import build
+from irjit.ir import build, ops
 from irjit.ir.graph import Node, Op, current_source
 from irjit.ir.sizes import Size
 from irjit.ir.source import TraceError
@@ -25,11 +25,10 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 JVPS: dict[Op, Callable[..., Any]] = {}
 TRANSPOSES: dict[Op, Callable[..., Any]] = {}
 BATCHERS: dict[Op, Callable[..., Any]] = {}
+MULTILINEAR: set[Op] = set()  # ops whose transpose rule is their whole reverse derivative
 
 
-def _register(
-    table: dict[Op, Callable[..., Any]], ops: Sequence[Op]
-) -> Callable[[Rule], Rule]:
+def _register(table: dict[Op, Callable[..., Any]], ops: Sequence[Op]) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         table.update(dict.fromkeys(ops, rule))
         return rule
@@ -40,7 +39,7 @@ def _register(
 def jvp_rule(*ops: Op) -> Callable[[Rule], Rule]:
     """Attach `rule(out, operands, tangents, **attrs) -> the tangent of out`.
 
-    It is linear in `tangents`, of which at least one is not None.
+    It is linear in `tangents`, of which at least one is not None. It may return NotImplemented.
     """
     return _register(JVPS, ops)
 
@@ -65,11 +64,10 @@ def batch_rule(*ops: Op) -> Callable[[Rule], Rule]:
 
 def linear(op: Op) -> None:
     """Declare that `op` is linear in all its operands together, which gives its forward rule."""
+    MULTILINEAR.add(op)
 
     @jvp_rule(op)
-    def apply(
-        out: Any, operands: Sequence[Node], tangents: Sequence[Tangent], **attrs: Any
-    ) -> Any:
+    def apply(out: Any, operands: Sequence[Node], tangents: Sequence[Tangent], **attrs: Any) -> Any:
         return outputs(op(*map(dense, tangents, operands), **attrs))
 
 
@@ -78,8 +76,7 @@ def over_leading_axes(
 ) -> Any:
     """The batch rule of an op whose operands all share any number of leading axes."""
     whole = [
-        x if has else build.broadcast(x, (size, *x.shape))
-        for x, has in zip(operands, batched)
+        x if has else build.broadcast(x, (size, *x.shape)) for x, has in zip(operands, batched)
     ]
     return outputs(op(*whole, **attrs))
 
@@ -87,6 +84,14 @@ def over_leading_axes(
 def outputs(node: Node) -> Any:
     """The node, or its results if it has several."""
     return node.results if isinstance(node.type, tuple) else node
+
+
+def results_of(node: Node) -> tuple[Node, ...]:
+    return node.results if isinstance(node.type, tuple) else (node,)
+
+
+def is_zero(node: Node) -> bool:
+    return ops.is_fill(node) and node.attrs["value"] == 0
 
 
 def dense(tangent: Tangent, like: Node) -> Node:

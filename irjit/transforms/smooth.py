@@ -39,7 +39,12 @@ def _logaddexp_partials(out: Node, a: Node, b: Node) -> list[Node]:
 
 
 STOP_GRADIENT = ew.Elementwise(
-    "stop_gradient", kinds=ew.ANY, reference=lambda x: x, expand=lambda x: x, cost=0
+    "stop_gradient",
+    kinds=ew.ANY,
+    reference=lambda x: x,
+    partials=ew.flat,
+    expand=lambda x: x,
+    cost=0,
 )
 SIGMOID = ew.Elementwise(
     "sigmoid",
@@ -67,7 +72,4 @@ def peak(x: Node, axes: Sequence[int]) -> Node:
 
 def logsumexp(x: Node, axes: Sequence[int]) -> Node:
     top = peak(x, axes)
-    return (
-        ew.LOG(build.reduce(ew.EXP(x - build.expand(top, x.shape, axes)), axes, ew.ADD))
-        + top
-    )
+    return ew.LOG(build.reduce(ew.EXP(x - build.expand(top, x.shape, axes)), axes, ew.ADD)) + top

@@ -1,0 +1,228 @@
+"""Rewrites that keep derivatives finite at extreme values. They run before differentiation only.
+
+Each is an identity over the real numbers. They may change a value where NumPy's overflows.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from irjit.ir import build, ops
+from irjit.ir import elementwise as ew
+from irjit.ir.copier import Copier
+from irjit.ir.graph import Graph, Node
+from irjit.ir.index_map import IndexMap
+from irjit.transforms.smooth import LOGADDEXP, SIGMOID, STOP_GRADIENT, logsumexp, peak
+
+_DEEPEST = 6  # how far below a logarithm its exponentials are looked for
+_LONGEST_PROOF = 64  # nodes
+_MOVING = (ops.VIEW, ops.RESHAPE, ops.GATHER, ew.COPY)  # ops that commute with any function
+
+
+def stabilised(graph: Graph) -> Graph:
+    """A copy of `graph`, with the same parent, that is safer and cheaper to differentiate."""
+    if not any(node.op is ew.EXP or node.op is SIGMOID for node in graph.walk()):
+        return graph
+    shifts = {shift for node in graph.walk() if (shift := _subtracted_shift(node)) is not None}
+    return _Stabiliser({x for x in shifts if _cancels(x)}).into(graph, Graph(graph.parent))
+
+
+def _constant(node: Node) -> Any:
+    return node.attrs["value"][()] if ops.is_fill(node) else None
+
+
+def _negated(x: Node) -> Node:
+    return x.operands[0] if x.op is ew.NEG else -x
+
+
+def _exponent_beside_one(node: Node) -> Node | None:
+    """The `x` of `1 + exp(x)`."""
+    if node.op is ew.ADD:
+        for one, other in (node.operands, node.operands[::-1]):
+            if _constant(one) == 1 and other.op is ew.EXP:
+                return other.operands[0]
+    return None
+
+
+def _same(a: Node, b: Node, depth: int = 3) -> bool:
+    """Whether two nodes are one expression, written twice."""
+    if a is b or (ops.is_fill(a) and a.type == b.type and _constant(a) == _constant(b)):
+        return True
+    is_simple = isinstance(a.op, ew.Elementwise) or a.op is ops.VIEW
+    if not (depth and is_simple and a.op is b.op and a.attrs == b.attrs):
+        return False
+    return all(_same(x, y, depth - 1) for x, y in zip(a.operands, b.operands))
+
+
+class _Stabiliser(Copier):
+    def __init__(self, cancelling: set[Node]) -> None:
+        super().__init__()
+        self.cancelling = cancelling
+
+    def visit(self, node: Node) -> Node | Sequence[Node]:
+        if node.op in (ew.DIV, ew.LOG, ew.LOG1P) and node.dtype.kind == "f":
+            rewrite = {ew.DIV: _quotient, ew.LOG: _logarithm, ew.LOG1P: _log1p}[node.op]
+            if (better := rewrite(*(self[x] for x in node.operands))) is not None:
+                return better
+        new = super().visit(node)
+        return STOP_GRADIENT(new) if node in self.cancelling else new
+
+
+def _quotient(top: Node, bottom: Node) -> Node | None:
+    """`a / (1 + exp(x))` and `exp(x) / (1 + exp(x))` as sigmoids, and a softmax with a shift."""
+    if (x := _exponent_beside_one(bottom)) is not None:
+        if top.op is ew.EXP and _same(top.operands[0], x):
+            return SIGMOID(x)
+        squashed = SIGMOID(_negated(x))
+        return squashed if _constant(top) == 1 else top * squashed
+    if top.op is ew.EXP and bottom.op is ops.VIEW and not _is_shifted(top):
+        total, x = bottom.operands[0], top.operands[0]
+        if _is_sum(total) and _same(total.operands[0], top):
+            axes = total.attrs["axes"]
+            if bottom.attrs["map"] == _spread(x, axes):
+                scaled = ew.EXP(x - build.expand(peak(x, axes), x.shape, axes))
+                return scaled / build.expand(build.reduce(scaled, axes, ew.ADD), x.shape, axes)
+    return None
+
+
+def _spread(x: Node, axes: Sequence[int]) -> IndexMap:
+    """The map that repeats a reduction of `x` over `axes` back to the shape of `x`."""
+    kept = [k for k in range(x.ndim) if k not in axes]
+    walks = [kept.index(k) if k in kept else None for k in range(x.ndim)]
+    return IndexMap.of_axes(x.shape, len(kept), walks)
+
+
+def _is_sum(node: Node) -> bool:
+    return node.op is ops.REDUCE and node.attrs["combine"] is ew.ADD
+
+
+def _is_shifted(exponential: Node) -> bool:
+    """Whether the program has subtracted a maximum from the exponent by itself."""
+    node = _subtracted_shift(exponential)
+    while node is not None and node.op in (ew.SELECT, STOP_GRADIENT, ew.COPY):
+        node = node.operands[1 if node.op is ew.SELECT else 0]
+    return node is not None and node.op is ops.REDUCE and node.attrs["combine"] is ew.MAXIMUM
+
+
+def _log1p(x: Node) -> Node | None:
+    if x.op is ew.NEG and x.operands[0].op is SIGMOID:
+        return -LOGADDEXP(x.operands[0].operands[0], 0)
+    return LOGADDEXP(x.operands[0], 0) if x.op is ew.EXP else None
+
+
+def _logarithm(x: Node) -> Node | None:
+    is_safe_sum = _is_sum(x) and _is_shifted(x.operands[0])
+    if is_safe_sum or ops.is_fill(x) or not _has_logarithm(x, _DEEPEST):
+        return None
+    return _log_of(x)
+
+
+def _has_logarithm(x: Node, depth: int) -> bool:
+    """Whether `x` is made of exponentials and positive numbers, by sums, products and ratios."""
+    if x.op is ew.EXP or x.op is SIGMOID:
+        return True
+    if ops.is_fill(x):
+        return bool(0 < _constant(x) < np.inf)
+    if x.op is ew.SUB:
+        return bool(_constant(x.operands[0]) == 1) and x.operands[1].op is SIGMOID
+    if x.op in _MOVING or _is_sum(x):
+        return depth > 0 and _has_logarithm(x.operands[0], depth - 1)
+    is_arithmetic = x.op in (ew.ADD, ew.MUL, ew.DIV)
+    return is_arithmetic and depth > 0 and all(_has_logarithm(y, depth - 1) for y in x.operands)
+
+
+def _log_of(x: Node) -> Node:
+    if ops.is_fill(x):
+        return build.full(np.log(_constant(x)), x.shape, x.dtype)
+    first = x.operands[0]
+    if x.op is ew.EXP:
+        return first
+    if x.op is SIGMOID:
+        return -LOGADDEXP(_negated(first), 0)
+    if x.op is ew.SUB:
+        return -LOGADDEXP(x.operands[1].operands[0], 0)
+    if x.op is ops.VIEW:
+        return build.view(_log_of(first), x.attrs["map"])
+    if x.op in _MOVING:
+        return x.op(_log_of(first), *x.operands[1:], **x.attrs)
+    if x.op is ops.REDUCE:
+        return ew.LOG(x) if _is_shifted(first) else logsumexp(_log_of(first), x.attrs["axes"])
+    combine = {ew.ADD: LOGADDEXP, ew.MUL: ew.ADD, ew.DIV: ew.SUB}[x.op]
+    return combine(*map(_log_of, x.operands))
+
+
+def _subtracted_shift(node: Node) -> Node | None:
+    """The `m` of `exp(x - m)`."""
+    if node.op is not ew.EXP or node.operands[0].op is not ew.SUB or node.dtype.kind != "f":
+        return None
+    shift = node.operands[0].operands[1]
+    shift = shift.operands[0] if shift.op is ops.VIEW else shift
+    is_computed = shift.op not in (ops.PARAM, ops.RESULT, ops.CONST)
+    return shift if is_computed else None
+
+
+@dataclass(frozen=True)
+class _Dependence:
+    """A value is `v + weight * m[map]`, or `v * exp(weight * m[map])` if `scaled`, for a `v`
+    that does not depend on the shift `m`."""
+
+    weight: int
+    scaled: bool
+    map: IndexMap
+
+
+def _cancels(shift: Node) -> bool:
+    """Whether no result of the graph changes with `shift`, so that its gradient is zero."""
+    graph = shift.graph
+    known = {shift: _Dependence(1, False, IndexMap.identity(shift.shape))}
+    waiting = sorted((user.key, user) for user in graph.nx.successors(shift))
+    seen: set[Node] = set()
+    while waiting:
+        _, node = heapq.heappop(waiting)
+        if node in seen:
+            continue
+        seen.add(node)
+        found = _dependence(node, [known.get(x) for x in node.operands])
+        if found is None or len(seen) > _LONGEST_PROOF:
+            return False
+        if found.weight:
+            known[node] = found
+            for user in graph.nx.successors(node):
+                heapq.heappush(waiting, (user.key, user))
+    return known.keys().isdisjoint(graph.results)
+
+
+def _dependence(node: Node, operands: Sequence[_Dependence | None]) -> _Dependence | None:
+    """How `node` depends on the shift, or None if that has neither of the two forms."""
+    present = [x for x in operands if x is not None]
+    if not present or any(
+        (x.scaled, x.map) != (present[0].scaled, present[0].map) for x in present
+    ):
+        return None
+    op, scaled, map = node.op, present[0].scaled, present[0].map
+    weights = [x.weight if x else 0 for x in operands]
+    if op is ops.VIEW:
+        return _Dependence(weights[0], scaled, map.then(node.attrs["map"]))
+    if op is ew.COPY or (op is ew.CAST and node.dtype.kind == "f"):
+        return present[0]
+    if op is (ew.LOG if scaled else ew.EXP):
+        return _Dependence(weights[0], not scaled, map)
+    if op is (ew.MUL if scaled else ew.ADD):
+        return _Dependence(weights[0] + weights[1], scaled, map)
+    if op is (ew.DIV if scaled else ew.SUB):
+        return _Dependence(weights[0] - weights[1], scaled, map)
+    if op is ew.NEG:
+        return _Dependence(weights[0] if scaled else -weights[0], scaled, map)
+    if scaled and op is ew.ADD and weights[0] == weights[1]:
+        return present[0]
+    if scaled and _is_sum(node):
+        axes = node.attrs["axes"]
+        if all(step == 0 for k in axes for step in map.steps[k]):
+            kept = [k for k in range(len(map.shape)) if k not in axes]
+            return _Dependence(weights[0], scaled, map.transpose(kept))
+    return None

@@ -13,44 +13,33 @@ from irjit.compilation import Options, Trace
 from irjit.frontend import trace as frontend
 from irjit.ir.graph import is_building
 from irjit.ir.source import TraceError
-from irjit.runtime import dispatch, loader
+from irjit.runtime import cpython, dispatch, loader
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Jitted(Generic[P, R]):
+@cpython.with_vectorcall
+class Jitted(dispatch.Dispatcher, Generic[P, R]):
     """A function that is compiled for the arguments that it meets."""
 
-    # As a slot, `__call__` is this object's own native entry, with no Python frame before it.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_history", "_versions", "options")
+    __slots__ = ("__dict__", "__weakref__", "_compiles", "_history", "options")
     __wrapped__: Callable[P, R]
     if TYPE_CHECKING:
 
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def __init__(self, function: Callable[P, R], options: Options) -> None:
+        super().__init__(self._choose)
         # Only a function's attributes are copied: a callable object's are its state.
         copied = ["__dict__"] if isinstance(function, types.FunctionType) else []
         functools.update_wrapper(self, function, updated=copied)
-        self.options = options
-        self.clear_cache()
+        self.options, self._compiles, self._history = options, 0, frontend.History()
 
     def clear_cache(self) -> None:
         """Drop every compiled version."""
+        self._clear()
         self._history = frontend.History()
-        self._versions = dispatch.Versions(self._choose)
-        self._set_entry(self._first_call)
-
-    def _set_entry(self, entry: Callable[..., Any]) -> None:
-        self.__call__ = entry  # type: ignore[method-assign]
-
-    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Decorating a function loads no native code, and nor does running it undecorated."""
-        if config.current().disable:
-            return self.__wrapped__(*args, **kwargs)
-        self._set_entry(self._versions.entry)
-        return self(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -78,16 +67,17 @@ class Jitted(Generic[P, R]):
         """What to call with arguments that no version applies to."""
         if config.current().disable or is_building():
             return self.__wrapped__
-        additions = self._versions.additions
+        compiles = self._compiles
         with loader.lock:
-            if self._versions.additions != additions:  # another thread may have done the work
-                return self._versions.entry
+            if self._compiles != compiles:  # another thread may have done the work
+                return self
             try:
                 version = self._trace(args, kwargs, self._history).load()
             except Exception as error:
                 tracebacks.shorten(error)
                 raise
-            self._versions.add(version)
+            self._add(version)
+            self._compiles += 1
         return dispatch.callable_for(version, self._refuse_as_unstable)
 
     def _refuse_as_unstable(self, /, *args: Any, **kwargs: Any) -> NoReturn:

@@ -6,14 +6,13 @@ import collections
 import ctypes
 import sys
 import types
-from collections.abc import Callable
 from ctypes import c_char_p, c_int32, c_int64, c_void_p, py_object
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from irjit.codegen.assembler import POINTER, Module, Value
-from irjit.runtime.native import Record, defining, immortal, layout
+from irjit.runtime.native import WORD, Record, defining, immortal, layout
 
 _HEAD = {"references": c_int64, "type": c_void_p}
 OBJECT = layout(**_HEAD)
@@ -22,7 +21,7 @@ TUPLE = layout(
 )
 LIST = layout(**_HEAD, length=c_int64, items=c_void_p)
 DICT = layout(**_HEAD, length=c_int64, version=c_int64, keys=c_void_p, shared_values=c_void_p)
-BOX = layout(**_HEAD, content=c_void_p)  # a cell's value, a module's dict or a float's bits
+BOX = layout(**_HEAD, content=c_void_p)  # a cell's value, a module's dict, a float or a slot
 FUNCTION = layout(**_HEAD, names=c_void_p * 4, code=c_void_p)
 ARRAY = layout(
     **_HEAD,
@@ -50,8 +49,12 @@ _NUMPY_SLOTS = {
     "PyArray_EquivTypes": 182,
 }
 _DEFAULT_HANDLER_SLOT = 306
-_METHOD = layout(name=c_char_p, function=c_void_p, flags=c_int32, doc=c_char_p)
-_FASTCALL_WITH_KEYWORDS = 0x82
+_MEMBER = layout(name=c_char_p, type=c_int32, offset=c_int64, flags=c_int32, doc=c_char_p)
+_TYPE_SLOT = layout(slot=c_int32, value=c_void_p)
+_TYPE_SPEC = layout(name=c_char_p, size=c_int32, item_size=c_int32, flags=c_int32, slots=c_void_p)
+_SSIZE_T, _READ_ONLY, _MEMBERS_SLOT, _HAS_VECTORCALL = 19, 1, 72, 1 << 11
+
+T = TypeVar("T")
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Any:
@@ -113,11 +116,21 @@ def capsule(address: int, name: bytes) -> object:
     return new(address, immortal(name), None)
 
 
-def builtin_maker(name: bytes, function: int) -> Callable[[object], Callable[..., Any]]:
-    """Gives, for any `self`, a builtin that calls `function(self, arguments, count, names)`."""
-    method = ctypes.addressof(immortal(_METHOD(name, function, _FASTCALL_WITH_KEYWORDS, None)))
-    new = _python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
-    return lambda self: new(method, self, None)
+def with_vectorcall(base: type[T]) -> type[T]:
+    """A subclass that Python calls through the C function at an instance's `_vectorcall`.
+
+    While that is 0, Python calls the base's `__call__`.
+    """
+    offset = base.__basicsize__
+    members = (_MEMBER * 3)(
+        _MEMBER(b"__vectorcalloffset__", _SSIZE_T, offset, _READ_ONLY),
+        _MEMBER(b"_vectorcall", _SSIZE_T, offset, 0),
+    )
+    slots = (_TYPE_SLOT * 2)(_TYPE_SLOT(_MEMBERS_SLOT, ctypes.addressof(immortal(members))))
+    name = immortal(f"{base.__module__}.{base.__name__}".encode())
+    spec = _TYPE_SPEC(name, offset + WORD, 0, _HAS_VECTORCALL, ctypes.addressof(slots))
+    new = _python_function("PyType_FromSpecWithBases", py_object, c_void_p, py_object)
+    return new(ctypes.addressof(spec), (base,))
 
 
 def has_type(thing: Value, symbol: str) -> Value:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from irjit import config
 from irjit.codegen import abi
 from irjit.ir import interface as api
 from irjit.ir.graph import Graph
-from irjit.runtime import support
+from irjit.runtime import cpython, support
 from irjit.runtime.encoding import Version, encode
 
 
@@ -23,6 +22,39 @@ def load(graph: Graph, interface: api.Interface, code: abi.NativeCode) -> Versio
     return version
 
 
+class Dispatcher:
+    """Calling one runs the oldest version that applies, or else whatever `on_miss` returns.
+
+    With the oldest first, the same arguments keep reaching the same code, and so the same bits.
+    A class that is to be called natively goes through `cpython.with_vectorcall` last.
+    """
+
+    __slots__ = ("_table",)  # where the native entry looks
+    if TYPE_CHECKING:
+        _vectorcall: int
+
+    def __init__(self, on_miss: Callable[..., Callable[..., Any]]) -> None:
+        self._table: list[Any] = [on_miss]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The call in Python, for when there is no version yet and so no need for native code."""
+        if len(self._table) > 1:
+            return self(*args, **kwargs)
+        return self._table[0](*args, **kwargs)(*args, **kwargs)
+
+    def _add(self, version: Version) -> None:
+        by_use = sorted(self._table[1:], key=lambda old: -old.last_used)
+        dropped = set(map(id, by_use[max(config.current().max_versions - 1, 0) :]))
+        self._vectorcall = support.address("irjit_entry")  # type: ignore[misc]
+        self._table[:] = [*(x for x in self._table if id(x) not in dropped), version]
+
+    def _clear(self) -> None:
+        del self._table[1:]
+
+
+_NativeDispatcher = cpython.with_vectorcall(Dispatcher)
+
+
 def _mismatch(*arguments: Any, **keywords: Any) -> NoReturn:
     raise TypeError("the arguments are not those that this code was compiled for")
 
@@ -30,28 +62,6 @@ def _mismatch(*arguments: Any, **keywords: Any) -> NoReturn:
 def callable_for(
     version: Version, on_miss: Callable[..., Callable[..., Any]] = _mismatch
 ) -> Callable[..., Any]:
-    return support.new_entry([on_miss, version])
-
-
-class Versions:
-    """`entry` runs the oldest version that applies, or else whatever `on_miss` returns.
-
-    With the oldest first, the same arguments keep reaching the same code, and so the same bits.
-    """
-
-    def __init__(self, on_miss: Callable[..., Callable[..., Any]]) -> None:
-        self._table: list[Any] = [on_miss]
-        self.additions = 0
-
-    @functools.cached_property
-    def entry(self) -> Callable[..., Any]:
-        return support.new_entry(self._table)
-
-    def __len__(self) -> int:
-        return len(self._table) - 1
-
-    def add(self, version: Version) -> None:
-        kept = sorted(self._table[1:], key=lambda old: -old.last_used)
-        dropped = set(map(id, kept[max(config.current().max_versions - 1, 0) :]))
-        self._table[:] = [*(x for x in self._table if id(x) not in dropped), version]
-        self.additions += 1
+    dispatcher = _NativeDispatcher(on_miss)
+    dispatcher._add(version)
+    return dispatcher

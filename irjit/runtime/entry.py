@@ -1,8 +1,8 @@
 """The C function behind every jitted call: it runs the first version whose guards hold.
 
-Its `self` is a list: a Python function for when none does, then each version's program. That
-function gets the call's arguments and returns what to call with them, so that no frame of ours
-is on the stack while the user's code runs or raises.
+The first slot of its `self` is a list: a Python function for when none does, then the versions.
+That function gets the call's arguments and returns what to call with them, so that no frame of
+ours is on the stack while the user's code runs or raises.
 """
 
 from __future__ import annotations
@@ -27,8 +27,9 @@ def define(module: Module) -> None:
 def _define_entry(module: Module) -> None:
     parameters = POINTER, POINTER, INDEX, POINTER
     with defining(module, "irjit_entry", POINTER, *parameters) as (f, self, *vectorcall):
-        arguments, positional, given_names = vectorcall
-        table = Record(self, LIST)
+        arguments, count_and_flag, given_names = vectorcall
+        positional = count_and_flag & (2**63 - 1)
+        table = Record(Record(self, cpython.BOX).content, LIST)
         names = f.select(given_names.eq(0), f.symbol("empty_tuple"), given_names)
         keywords = Record(names, cpython.TUPLE).length
         with f.range(1, 2**62) as position:

@@ -75,16 +75,7 @@ def _pool() -> Library:
     return library
 
 
-@_once
-def _entry_maker() -> Callable[[object], Callable[..., Any]]:
-    return cpython.builtin_maker(b"compiled", _core()["irjit_entry"])
-
-
-def new_entry(table: list[Any]) -> Callable[..., Any]:
-    """The native entry for a table of versions, which may change later."""
-    return _entry_maker()(table)
-
-
+@functools.cache
 def address(name: str) -> int:
     """Where one of the functions of `codegen.abi` lies."""
     return (_pool() if name == "irjit_parallel" else _core())[name]

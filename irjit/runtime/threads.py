@@ -8,6 +8,7 @@ from the back of the others'. The caller works too, and waits for tasks, never f
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_char, c_int64, c_void_p
@@ -16,7 +17,15 @@ from irjit.codegen.assembler import INT32, POINTER, Function, Local, Module, Val
 from irjit.ir.types import BOOL, INDEX
 from irjit.runtime import native
 from irjit.runtime.loader import IS_X86
-from irjit.runtime.native import Record, atomic_load, atomic_store, atomic_update, defining, null
+from irjit.runtime.native import (
+    Record,
+    atomic_load,
+    atomic_store,
+    atomic_update,
+    defining,
+    int32,
+    null,
+)
 
 MAX_THREADS = 256
 _BATCHES_PER_THREAD = 32  # Tasks are claimed in batches, if there are more than this.
@@ -24,6 +33,9 @@ _STACK_BYTES = 2**23
 _SPINS_BEFORE_YIELD = 1024
 _HOT_NANOSECONDS = 1_000_000  # How long an idle worker waits before it sleeps.
 _VICTIMS = 8  # How many neighbours a worker tries to steal from. The caller tries all.
+_CAN_PLACE = sys.platform == "linux"
+_CPU_BYTES = 128  # of a `cpu_set_t`
+_CPU_SET = f"[{_CPU_BYTES // 8} x i64]"
 
 # `claims` packs the region's number, the end of the share and its next batch, so that one
 # compare-and-swap claims a batch, and a thread that wakes late cannot claim one of a later region.
@@ -36,7 +48,9 @@ _SHARE = native.layout(
     batch_size=c_int64,
     threads=c_int64,
     asleep=c_int64,
-    padding=c_char * 72,
+    thread=c_int64,  # 0 if it could not be started
+    placement=c_int64,
+    padding=c_char * 56,
 )
 POOL = native.layout(
     shares=_SHARE * MAX_THREADS,
@@ -45,6 +59,7 @@ POOL = native.layout(
     busy=c_int64,
     region=c_int64,
     started=c_int64,
+    caller_cpu=c_int64,  # plus 1, as of the last placement
     mutex=c_int64 * 16,
     condition=c_int64 * 16,
 )
@@ -54,10 +69,12 @@ def define(module: Module) -> None:
     _define_work(module)
     _define_worker(module)
     _define_start(module)
+    if _CAN_PLACE:
+        _define_place(module)
     _define_parallel(module)
     with defining(module, "irjit_reset_pool", None) as (f,):
         pool = _pool(f)
-        f.call("memset", POINTER, pool.pointer, native.int32(f, 0), ctypes.sizeof(POOL))
+        f.call("memset", POINTER, pool.pointer, int32(f, 0), ctypes.sizeof(POOL))
         f.call("pthread_mutex_init", INT32, pool.at("mutex"), null(f))
         f.call("pthread_cond_init", INT32, pool.at("condition"), null(f))
         f.ret()
@@ -146,13 +163,52 @@ def _define_worker(module: Module) -> None:
 def _define_start(module: Module) -> None:
     """A worker that cannot be started costs only speed, since the others steal its share."""
     with defining(module, "start", None, INDEX) as (f, number):
-        attributes, thread = f.alloca("[32 x i64]"), f.alloca("i64")
+        attributes, thread = f.alloca("[32 x i64]"), _share(number).at("thread")
         f.call("pthread_attr_init", INT32, attributes)
         f.call("pthread_attr_setstacksize", INT32, attributes, _STACK_BYTES)
         argument = native.as_pointer(number)
-        f.call("pthread_create", INT32, thread, attributes, f.symbol("worker"), argument)
+        error = f.call("pthread_create", INT32, thread, attributes, f.symbol("worker"), argument)
+        with f.when(error.ne(0)):
+            _share(number).thread = 0
         f.call("pthread_attr_destroy", INT32, attributes)
         f.ret()
+
+
+def _define_place(module: Module) -> None:
+    """Deal the caller's CPUs into one group for each thread, and keep each worker in its own.
+
+    Left alone, Linux may wake a worker on its caller's CPU and leave it there beside idle ones.
+    The caller is never pinned: the worker of the group that it is in takes group 0 instead.
+    """
+    with defining(module, "place", None, INDEX) as (f, cpu):
+        pool, allowed, mask = _pool(f), f.alloca(_CPU_SET), f.alloca(_CPU_SET)
+        pool.caller_cpu = cpu + 1
+        with f.when(f.call("sched_getaffinity", INT32, int32(f, 0), _CPU_BYTES, allowed).ne(0)):
+            f.leave()
+        count, below_caller = Local(f.const(0, INDEX)), Local(f.const(0, INDEX))
+        with _each_cpu(f, allowed, count) as other:
+            below_caller.set(below_caller.get() + (other < cpu).to(INDEX))
+        groups = f.intrinsic("smin", pool.started + 1, count.get())
+        with f.range(1, pool.started + 1) as worker:
+            share, own = _share(worker), worker % groups
+            group = f.select(own.eq(below_caller.get() % groups), 0, own)
+            placement = (count.get() * MAX_THREADS + groups) * MAX_THREADS + group
+            with f.when(share.placement.ne(placement) & share.thread.ne(0)):
+                share.placement, rank = placement, Local(f.const(0, INDEX))
+                f.call("memset", POINTER, mask, int32(f, 0), _CPU_BYTES)
+                with _each_cpu(f, allowed, rank) as other:
+                    bit = (rank.get() % groups).eq(group).to(INDEX) << (other & 63)
+                    native.set_item(mask, other >> 6, native.item(mask, other >> 6) | bit)
+                f.call("pthread_setaffinity_np", INT32, share.thread, _CPU_BYTES, mask)
+        f.ret()
+
+
+@contextmanager
+def _each_cpu(f: Function, cpus: Value, rank: Local) -> Iterator[Value]:
+    with f.range(0, _CPU_BYTES * 8) as cpu:
+        with f.when(((native.item(cpus, cpu >> 6) >> (cpu & 63)) & 1).ne(0)):
+            yield cpu
+            rank.set(rank.get() + 1)
 
 
 def _thread_limit(f: Function) -> Value:
@@ -198,6 +254,13 @@ def _define_parallel(module: Module) -> None:
 
 def _wake(f: Function, threads: Value) -> None:
     pool, any_asleep = _pool(f), Local(f.const(False, BOOL))
+    with f.range(pool.started + 1, threads) as thread:
+        f.call("start", None, thread)
+        pool.started, pool.caller_cpu = thread, 0
+    if _CAN_PLACE:
+        cpu = f.call("sched_getcpu", INT32).to(INDEX)
+        with f.when((cpu + 1).ne(pool.caller_cpu), likely=False):
+            f.call("place", None, cpu)
     f.line("fence seq_cst")  # a worker either sees its share or is seen to be asleep
     with f.range(1, threads) as thread:
         asleep = _share(thread).at("asleep")
@@ -208,6 +271,3 @@ def _wake(f: Function, threads: Value) -> None:
         with _mutex(f):
             pass  # whoever said that it would sleep now does
         f.call("pthread_cond_broadcast", INT32, pool.at("condition"))
-    with f.range(pool.started + 1, threads) as thread:
-        f.call("start", None, thread)
-        pool.started = thread

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fractions import Fraction
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +46,7 @@ _FORMATS = {
     FLOAT32: Format(32, 23, 127, np.dtype(np.uint32), np.dtype(np.int32)),
     FLOAT64: Format(64, 52, 1023, np.dtype(np.uint64), np.dtype(np.int64)),
 }
+_LONGEST_CHAIN = 7
 
 
 def format_of(x: Value) -> Format:
@@ -154,8 +157,8 @@ def exact_fma(a: Value, b: Any, c: Any) -> Value:
 
 
 def _halves(x: Value) -> tuple[Value, Value]:
-    """Two floats of 26 bits that sum to `x`."""
-    high = ((bits(x) + (1 << 26)) & -(1 << 27)).bitcast(x.dtype)
+    """Two floats of half its digits that sum to `x`."""
+    high = (bits(x) & -(1 << 27)).bitcast(x.dtype)
     return high, x - high
 
 
@@ -176,6 +179,41 @@ def two_sum(a: Any, b: Any) -> tuple[Value, Value]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
+
+
+@cache
+def expansion(number: Fraction, dtype: DType, terms: int = 2) -> tuple[float, ...]:
+    """Floats of falling size whose sum is `number`, to `terms` times their precision."""
+    first = float(dtype.type(float(number)))
+    return (first, *expansion(number - Fraction(first), dtype, terms - 1)) if terms else ()
+
+
+def by_width(x: Value, single: float, double: float) -> float:
+    return single if x.dtype == FLOAT32 else double
+
+
+def horner(x: Value, terms: Sequence[float]) -> Value:
+    total = like(x, terms[-1])
+    for term in terms[-2::-1]:
+        total = fma(total, x, term)
+    return total
+
+
+def polynomial(x: Value, coefficients: Mapping[int, Sequence[float]]) -> Value:
+    """A long one runs as two chains, which halves its latency. Its first terms weigh most, so
+    they come last and alone."""
+    terms = coefficients[format_of(x).width]
+    if len(terms) <= _LONGEST_CHAIN:
+        return horner(x, terms)
+    square = x * x
+    rest = fma(horner(square, terms[3::2]), x, horner(square, terms[2::2]))
+    return fma(fma(rest, x, terms[1]), x, terms[0])
+
+
+def odd_series(x: Value, coefficients: Mapping[int, Sequence[float]]) -> Value:
+    """`x + x**3 P(x**2)`."""
+    square = x * x
+    return fma(x * square, polynomial(square, coefficients), x)
 
 
 def rounded(x: Value, mode: str) -> Value:

@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "config": "irjit.config",
     "jit": "irjit.function",
+    "spec": "irjit.frontend.inputs",
     "TraceError": "irjit.ir.source",
 }
 __all__ = list(_HOMES)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, ov
 
 from irjit import config, tracebacks
 from irjit.compilation import Options, Trace
+from irjit.frontend import calling
 from irjit.frontend import trace as frontend
 from irjit.ir.graph import is_building
 from irjit.ir.source import TraceError
@@ -20,6 +21,7 @@ R = TypeVar("R")
 
 
 @cpython.with_vectorcall
+@calling.inlined
 class Jitted(dispatch.Dispatcher, Generic[P, R]):
     """A function that is compiled for the arguments that it meets."""
 

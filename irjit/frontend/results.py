@@ -1,0 +1,300 @@
+"""From traced values back to Python objects: the graph's results, and recipes that use them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from irjit.frontend import pytree, rows
+from irjit.frontend.cell import Cell, View, inverse
+from irjit.frontend.errors import refuse
+from irjit.frontend.outside import Outside
+from irjit.frontend.state import Storage, own_attributes, replace_contents
+from irjit.frontend.tracer import Traced, Tracer, from_size, nominal
+from irjit.frontend.values import (
+    UNBOUND,
+    Choice,
+    Deferred,
+    Handle,
+    Method,
+    Rows,
+    Unread,
+    rows_of,
+    walk,
+)
+from irjit.ir import build, sizes
+from irjit.ir.graph import Node
+from irjit.ir.interface import Call, Constant, Container, Output, Place, Recipe
+
+
+class Exporter:
+    """Writes recipes for values as they are now. `nodes` are what the `Output`s number."""
+
+    def __init__(self, outside: Outside) -> None:
+        self.outside, self.state = outside, outside.state
+        self.nodes: list[Node] = []
+        self._recipes: dict[int, tuple[Any, Recipe | None]] = {}
+
+    def output(self, node: Node, kind: Any, axes: tuple[int, ...] | None = None) -> Output:
+        self.nodes.append(node)
+        return Output(len(self.nodes) - 1, kind, None if axes == tuple(range(node.ndim)) else axes)
+
+    def recipe(self, value: Any) -> Recipe:
+        if id(value) not in self._recipes:
+            self._recipes[id(value)] = value, None
+            self._recipes[id(value)] = value, self._export(value)
+        found = self._recipes[id(value)][1]
+        if found is None:
+            refuse("a container that holds itself cannot leave compiled code", "Break the cycle.")
+        return found
+
+    def all(self, values: Any) -> tuple[Recipe, ...]:
+        return tuple(map(self.recipe, values))
+
+    def array(self, array: Tracer) -> Recipe:
+        return self.output(array.node, "array")
+
+    def place(self, place: Place, value: Any) -> Recipe:
+        """Outside objects reach host calls as parameters."""
+        return self.output(self.outside.object_node(place, value), "python scalar")
+
+    def _export(self, value: Any) -> Recipe:
+        kind = type(value)
+        if kind is Tracer:
+            return self.array(value)
+        if isinstance(value, Traced):
+            return self.output(value.node, value.kind)
+        if kind is Handle:
+            return self.handle(value)
+        if kind is Unread:
+            return self.recipe(self.outside.force(value))
+        if kind is Choice:
+            return self.choose(value.tag, self.all(value.options))
+        if kind is Deferred:
+            return Call(value.function, self.all(value.args))
+        if kind is Method:
+            return Call(types.MethodType, self.all((value.function, value.owner)))
+        if kind is slice:
+            return Call(slice, self.all((value.start, value.stop, value.step)))
+        if kind is functools.partial and self.state.find(value):
+            return Call(_partial, self.all((value.func, value.args, value.keywords)))
+        if hasattr(kind, "exported"):
+            return self.recipe(value.exported())
+        return self.container(value)
+
+    def handle(self, handle: Handle) -> Recipe:
+        if handle.node is not None:
+            return self.output(handle.node, "python scalar")
+        return self.place(handle.place, handle.value)
+
+    def choose(self, tag: Node, options: tuple[Recipe, ...]) -> Recipe:
+        return Call(
+            operator.getitem, (Container(tuple, options), self.output(tag, "python scalar"))
+        )
+
+    def container(self, value: Any) -> Recipe:
+        """A new container or object with the contents of `value`; anything else as a constant."""
+        kind = type(value)
+        if (tail := rows_of(value)) is not None:
+            start = Container(list, self.all(value[:-1]))
+            return Call(operator.add, (start, self._rows(tail)))
+        if kind is tuple or kind is list:
+            return Container(kind, self.all(value))
+        if kind is dict:
+            return Container(dict, self.all(value.values()), tuple(value))
+        if kind is set:
+            return Call(set, (Constant(frozenset(value)),))
+        if pytree.is_named_tuple(value):
+            return Call(tuple.__new__, (Constant(kind), Container(tuple, self.all(value))))
+        if self.state.find(value) is None:
+            return Constant(value)
+        fields = self.outside.fields(value)
+        make = functools.partial(pytree.assemble, kind, tuple(fields))
+        return Call(make, (Container(list, self.all(fields.values())),))
+
+    def _rows(self, tail: Rows) -> Recipe:
+        self.state.read(self.state.rows)
+        columns = []
+        for column in tail.columns:
+            data = self.output(rows.used(column.data, tail.length), "array")
+            parts: tuple[Recipe, ...] = (Constant(next(iter(column.types))), Constant(None))
+            if column.codes is not None and len(column.types) > 1:
+                parts = Constant(None), self.output(rows.used(column.codes, tail.length), "array")
+            columns.append(Container(tuple, (data, *parts)))
+        return Call(functools.partial(rows.as_list, tail.structure), tuple(columns))
+
+
+class Results(Exporter):
+    """The exporter for the end of a call, where it matters which objects are the same."""
+
+    def __init__(self, outside: Outside, result: Any) -> None:
+        super().__init__(outside)
+        changes = list(self._changes())
+        self._leaving = {id(x): x for x in walk([result, *(c[2] for c in changes)], self._fields)}
+        arrays = (x for x in self._leaving.values() if type(x) is Tracer)
+        self._views = Counter(array.cell for array in arrays)
+        self._wholes: dict[Cell, Recipe] = {}
+        self.effects = tuple(
+            Call(
+                function,
+                (*holder, Exporter.container(self, value) if whole else self.recipe(value)),
+            )
+            for function, holder, value, whole in changes
+        )
+        self.result = self.recipe(result)
+
+    def _fields(self, instance: Any) -> Any:
+        is_ours = self.state.find(instance) is not None and not isinstance(instance, set)
+        return own_attributes(instance).values() if is_ours else ()
+
+    def _changes(self) -> Any:
+        """Each write to the outside: a function, where, the value, and whether it is contents."""
+        outside = self.outside
+        for variable in outside.variables.values():
+            if not _is_same(variable.value, variable.first):
+                key = Constant("cell_contents" if variable.is_cell else variable.name)
+                store = _set_attribute if variable.is_cell else _set_item
+                yield store, (variable.holder, key), variable.value, False
+        for unread in outside.unread:
+            if unread.appended:
+                yield list.extend, (unread.place,), unread.appended, True
+        for shadow in list(outside.shadows.values()):
+            storage, now = self.state.storage(shadow.stand_in), shadow.stand_in
+            if storage.written and type(now) in (list, dict):
+                yield replace_contents, (shadow.place,), now, True
+            for name, field in storage.fields.items():
+                if not _is_same(field.get(), shadow.found[name]):
+                    yield _set_attribute, (shadow.place, Constant(name)), field.get(), False
+
+    def place(self, place: Place, value: Any) -> Recipe:
+        return place
+
+    def handle(self, handle: Handle) -> Recipe:
+        return handle.place
+
+    def _export(self, value: Any) -> Recipe:
+        if type(value) is Unread:
+            return value.place
+        if id(value) in self.outside.places:
+            return self.outside.places[id(value)]
+        recipe = super()._export(value)
+        storage = self.state.find(value.cell if type(value) is Tracer else value)
+        return recipe if storage is None else self._or_its_origin(value, storage, recipe)
+
+    def _or_its_origin(self, value: Any, storage: Storage, recipe: Recipe) -> Recipe:
+        """A merged value may be an outside object, and then that very object is the result."""
+        outside = False
+        for alias in storage.aliases - {self.state.rows}:
+            outside |= alias.birth == 0
+            owner = alias.owner
+            leaves = owner in self._views if type(owner) is Cell else id(owner) in self._leaving
+            if alias.birth != 0 and leaves:
+                self.state.keep_apart(storage, alias)
+        if not outside:
+            return recipe
+        if storage.origin is None or value is not storage.whole:
+            self.state.keep_apart(storage)
+        return self.choose(storage.origin, (recipe, *self.all(self.state.origins)))
+
+    def array(self, array: Tracer) -> Recipe:
+        cell, view = array.cell, array.window
+        if cell.param is None and self._views[cell] == 1 and array.writeable:
+            if view.whole_axes is not None:
+                return self.output(cell.value, "array", view.whole_axes)
+            order = sorted(range(array.ndim), key=lambda k: -abs(nominal(view.strides[k])))
+            order = _keep_still_axes(order, view.strides)
+            return self.output(build.transpose(array.node, order), "array", inverse(tuple(order)))
+        if cell not in self._wholes:
+            buffer = self.outside.inputs.buffers.get(cell)
+            if buffer is None:
+                self._wholes[cell] = self.output(cell.value, "array")
+            else:
+                self._wholes[cell] = Call(np.transpose, (buffer.whole, Constant(buffer.order)))
+        return self._view(self._wholes[cell], view, array.writeable)
+
+    def _view(self, base: Recipe, view: View, writeable: bool) -> Recipe:
+        if view.inner is not None:
+            inner = self._view(base, view.inner, True)
+            base = Call(np.reshape, (inner, self._sizes(view.base_shape)))
+        layout = self._sizes((view.map.shape, view.map.offsets, view.map.steps))
+        return Call(_view_of, (base, layout, Constant(writeable)))
+
+    def _sizes(self, value: Any) -> Recipe:
+        traced = sizes.map_sizes(value, from_size)
+        return (
+            self.recipe(traced)
+            if any(isinstance(x, Traced) for x in walk(traced))
+            else Constant(value)
+        )
+
+
+def _keep_still_axes(order: Sequence[int], strides: sizes.Shape) -> list[int]:
+    moving = (k for k in order if strides[k] != 0)
+    return [next(moving) if stride != 0 else k for k, stride in enumerate(strides)]
+
+
+def _is_same(now: Any, first: Any) -> bool:
+    return now is first or (type(first) is Unread and now is first.shadow and now is not None)
+
+
+def _partial(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
+    return functools.partial(function, *args, **keywords)
+
+
+def _set_attribute(instance: Any, name: str, value: Any) -> None:
+    if value is not UNBOUND:
+        object.__setattr__(instance, name, value)
+    elif hasattr(instance, name):
+        object.__delattr__(instance, name)
+
+
+def _set_item(namespace: dict[str, Any], name: str, value: Any) -> None:
+    if value is UNBOUND:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
+
+
+def _view_of(base: Any, layout: Any, writeable: bool) -> Any:
+    shape, offsets, steps = layout
+    start = base[(*(slice(offset, None) for offset in offsets), ...)]
+    strides = [sum(map(operator.mul, step, base.strides)) for step in steps]
+    return as_strided(start, shape, strides, writeable=writeable)
+
+
+def carry_out(recipe: Recipe, outputs: Sequence[Any]) -> Any:
+    """The value of a recipe with no places but constants, as a host call gets it.
+
+    Arrays are read-only copies, since the callee may keep them.
+    """
+    made: dict[int, Any] = {}
+
+    def make(part: Any) -> Any:
+        if id(part) not in made:
+            made[id(part)] = build_part(part)
+        return made[id(part)]
+
+    def build_part(part: Any) -> Any:
+        if isinstance(part, Constant):
+            return part.value
+        if isinstance(part, Call):
+            return part.function(*map(make, part.arguments))
+        if isinstance(part, Container):
+            return pytree.assemble(part.type, part.keys, [make(item) for item in part.items])
+        value = outputs[part.index]
+        if not isinstance(value, (np.ndarray, np.generic)):
+            return value
+        if part.kind != "array":
+            return value.item() if part.kind == "python scalar" else value[()]
+        array = np.array(value)
+        array.flags.writeable = False
+        return array
+
+    return make(recipe)

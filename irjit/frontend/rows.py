@@ -1,0 +1,255 @@
+"""Lists whose items are held in arrays, so that loops can grow and index them at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from irjit.frontend import pytree
+from irjit.frontend.errors import NeedsValue
+from irjit.frontend.state import State
+from irjit.frontend.tracer import Traced, Tracer, from_node
+from irjit.frontend.values import Choice, Column, Rows
+from irjit.ir import build, ops, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.graph import Node, size_nodes
+from irjit.ir.index_map import IndexMap
+from irjit.ir.sizes import Size
+from irjit.ir.types import INDEX, ArrayType, DType
+
+PYTHON_TYPES = (bool, int, float, complex)
+SCALAR_TYPES = (*PYTHON_TYPES, *(np.dtype(code).type for code in "?bhilBHILefdFD"))
+_CODE = np.dtype(np.int8)
+
+
+class Irregular(Exception):
+    """The items do not fit in arrays."""
+
+
+def scalar_type(value: Any) -> type | None:
+    """The type of a number that a node can hold, traced or not."""
+    kind = value.python_type if isinstance(value, Traced) else type(value)
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        return None
+    return kind if kind in SCALAR_TYPES else None
+
+
+def scalar_node(value: Any) -> Node:
+    return value.node if isinstance(value, Traced) else build.full(value, (), np.dtype(type(value)))
+
+
+def scalar_of(node: Node, kind: type) -> Any:
+    node = build.cast(node, np.dtype(kind))
+    return from_node(node, "python scalar" if kind in PYTHON_TYPES else "numpy scalar")
+
+
+def pick(tag: Node, nodes: Sequence[Node]) -> Node:
+    """`nodes[tag]`, where all have one type."""
+    chosen = nodes[-1]
+    for k in reversed(range(len(nodes) - 1)):
+        if nodes[k] is not chosen:
+            chosen = ew.SELECT(ew.EQ(tag, k), nodes[k], chosen)
+    return chosen
+
+
+def of_scalars(data: Node, kind: type) -> Rows:
+    codes = build.full(SCALAR_TYPES.index(kind), data.shape, _CODE)
+    return Rows(data.shape[0], pytree.LEAF, (Column(data, frozenset({kind}), codes),))
+
+
+def holding_dtype(types: frozenset[type]) -> DType:
+    return np.result_type(*(np.dtype(kind) for kind in types))
+
+
+def _cell(leaf: Any, state: State) -> Column:
+    """One leaf of one item, as a column with no leading axis."""
+    if isinstance(leaf, Tracer):
+        state.storage(leaf.cell).may_alias(state.rows)
+        return Column(leaf.node, frozenset({np.ndarray}), None)
+    options = leaf.options if isinstance(leaf, Choice) else (leaf,)
+    kinds: list[Any] = [scalar_type(option) for option in options]
+    if None in kinds:
+        raise Irregular
+    dtype = holding_dtype(frozenset(kinds))
+    values = [_exactly(scalar_node(option), dtype) for option in options]
+    codes = [build.full(SCALAR_TYPES.index(kind), (), _CODE) for kind in kinds]
+    tag: Any = getattr(leaf, "tag", None) if isinstance(leaf, Choice) else None
+    return Column(pick(tag, values), frozenset(kinds), pick(tag, codes))
+
+
+def _exactly(values: Node, dtype: DType) -> Node:
+    """Cast to the dtype that holds several types of number, which must lose nothing."""
+    held = build.cast(values, dtype)
+    if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and dtype.kind in "fc":
+        from irjit.frontend.errors import check
+
+        same = build.reduce(ew.EQ(build.cast(held, values.dtype), values), range(held.ndim), ew.AND)
+        message = "a list that mixes ints and floats holds an int that a float cannot represent"
+        check(same, OverflowError, message, guard=False)
+    return held
+
+
+def widened(column: Column, types: frozenset[type]) -> Column:
+    """The column, able to hold `types` as well."""
+    types |= column.types
+    if np.ndarray in types:
+        if len(types) > 1:
+            raise Irregular
+        return column
+    return Column(_exactly(column.data, holding_dtype(types)), types, column.codes)
+
+
+def _matched(rows: Rows, item: Any, state: State) -> list[tuple[Column, Column]]:
+    leaves, structure = pytree.flatten(item)
+    if structure != rows.structure:
+        raise Irregular
+    pairs = []
+    for column, leaf in zip(rows.columns, leaves):
+        cell = _cell(leaf, state)
+        column, cell = widened(column, cell.types), widened(cell, column.types)
+        if ArrayType(column.data.dtype, column.data.shape[1:]) != cell.data.type:
+            raise Irregular
+        pairs.append((column, cell))
+    return pairs
+
+
+def from_items(items: Sequence[Any], state: State) -> Rows:
+    """Rows that hold `items`, of which there is at least one."""
+    flat = [pytree.flatten(item) for item in items]
+    structure = flat[0][1]
+    if any(other != structure for _, other in flat):
+        raise Irregular
+    columns = []
+    for leaves in zip(*(leaves for leaves, _ in flat)):
+        kind = type(leaves[0])
+        if (
+            all(type(leaf) is kind and scalar_type(leaf) for leaf in leaves)
+            and kind in SCALAR_TYPES
+        ):
+            columns += of_scalars(build.const(leaves, np.dtype(kind)), kind).columns
+            continue
+        cells = [_cell(leaf, state) for leaf in leaves]
+        types = frozenset().union(*(cell.types for cell in cells))
+        cells = [widened(cell, types) for cell in cells]
+        if len({cell.data.type for cell in cells}) > 1:
+            raise Irregular
+        codes = [cell.codes for cell in cells if cell.codes is not None]
+        data = build.stack([cell.data for cell in cells])
+        columns.append(Column(data, types, build.stack(codes) if codes else None))
+    return Rows(len(items), structure, tuple(columns))
+
+
+def _each(column: Column, change: Any, *others: Column) -> Column:
+    codes = column.codes and change(column.codes, *(other.codes for other in others))
+    return Column(change(column.data, *(other.data for other in others)), column.types, codes)
+
+
+def mapped(rows: Rows, length: Size, change: Any) -> Rows:
+    """The rows with `change` applied to each of their arrays."""
+    return Rows(length, rows.structure, tuple(_each(column, change) for column in rows.columns))
+
+
+def used(array: Node, length: Size) -> Node:
+    return build.slice_axis(array, 0, 0, length)
+
+
+def with_room(rows: Rows, capacity: Size) -> Rows:
+    def grow(array: Node) -> Node:
+        if sizes.known_le(capacity, array.shape[0]):
+            return array
+        room = ops.EMPTY(type=ArrayType(array.dtype, (capacity, *array.shape[1:])))
+        if rows.length == 0:
+            return room
+        start = IndexMap.identity(room.shape).slice(0, 0, rows.length)
+        return build.update(room, start, used(array, rows.length))
+
+    return mapped(rows, rows.length, grow)
+
+
+def _written(array: Node, index: Size, value: Node) -> Node:
+    return build.update(array, IndexMap.identity(array.shape).pick(0, index), value)
+
+
+def appended(rows: Rows, item: Any, state: State) -> Rows:
+    def push(array: Node, value: Node) -> Node:
+        if sizes.known_lt(rows.length, array.shape[0]):
+            return _written(array, rows.length, value)
+        return build.concat([used(array, rows.length), build.stack([value])])
+
+    columns = (_each(column, push, cell) for column, cell in _matched(rows, item, state))
+    return Rows(rows.length + 1, rows.structure, tuple(columns))
+
+
+def replaced(rows: Rows, index: Size, item: Any, state: State) -> Rows:
+    def write(array: Node, value: Node) -> Node:
+        return _written(array, index, value)
+
+    columns = (_each(column, write, cell) for column, cell in _matched(rows, item, state))
+    return Rows(rows.length, rows.structure, tuple(columns))
+
+
+def joined(first: Rows, second: Rows) -> Rows:
+    def join(a: Node, b: Node) -> Node:
+        if (a.dtype, a.shape[1:]) != (b.dtype, b.shape[1:]):
+            raise Irregular
+        return build.concat([used(a, first.length), used(b, second.length)])
+
+    if first.structure != second.structure:
+        raise Irregular
+    pairs = zip(first.columns, second.columns)
+    columns = (_each(widened(a, b.types), join, widened(b, a.types)) for a, b in pairs)
+    return Rows(first.length + second.length, first.structure, tuple(columns))
+
+
+def item(rows: Rows, index: Size, state: State) -> Any:
+    """Item `index`, which is in range. It is a copy, and a write to it would be noticed."""
+    state.read(state.rows)
+    found = rows.structure.unflatten(_leaf(column, index, state) for column in rows.columns)
+
+    def is_leaf(part: Any) -> bool:
+        if isinstance(part, Tracer):
+            state.storage(part.cell).may_alias(state.rows)
+        elif not isinstance(part, tuple) and part is not None and pytree.split(part) is not None:
+            state.storage(part).may_alias(state.rows)
+        return False
+
+    pytree.flatten(found, is_leaf)
+    return found
+
+
+def ordered(types: frozenset[type]) -> list[type]:
+    return sorted(types, key=SCALAR_TYPES.index)
+
+
+def _leaf(column: Column, index: Size, state: State) -> Any:
+    value = build.pick(column.data, 0, index)
+    if column.codes is None:
+        return from_node(value, "array")
+    kinds = ordered(column.types)
+    if len(kinds) == 1:
+        return scalar_of(value, kinds[0])
+    code, tag = build.pick(column.codes, 0, index), build.full(0, (), INDEX)
+    for k, kind in enumerate(kinds[1:], 1):
+        tag = ew.SELECT(ew.EQ(code, SCALAR_TYPES.index(kind)), k, tag)
+    return Choice(tag, tuple(scalar_of(value, kind) for kind in kinds))
+
+
+def as_list(structure: pytree.Structure, *columns: tuple[Any, Any, Any]) -> list[Any]:
+    """At run time, the items that columns of (data, the one type, codes) hold."""
+
+    def leaves(data: Any, kind: Any, codes: Any) -> list[Any]:
+        if kind is np.ndarray:
+            return [data[k, ...] for k in range(len(data))]
+        if kind is not None:
+            return data.tolist() if kind in PYTHON_TYPES else list(data)
+        kinds = (SCALAR_TYPES[code] for code in codes)
+        return [kind(x if np.dtype(kind).kind == "c" else x.real) for kind, x in zip(kinds, data)]
+
+    lists = [leaves(*column) for column in columns]
+    return lists[0] if structure == pytree.LEAF else list(map(structure.unflatten, zip(*lists)))
+
+
+def needs_items(rows: Rows) -> NeedsValue:
+    return NeedsValue(size_nodes(rows.length), "the length of this list")

@@ -1,0 +1,234 @@
+"""All that a traced program can change, with a journal that lets a branch or loop be undone.
+
+Where paths meet, two different arrays become one new array that *may alias* either. That is exact
+as long as no write to one is seen through the other. If one is, the trace starts again, and keeps
+the arrays apart at that place.
+"""
+
+from __future__ import annotations
+
+import itertools
+import types
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from irjit.frontend.cell import Cell, Observer
+from irjit.frontend.errors import refuse
+from irjit.frontend.values import UNBOUND
+from irjit.ir.graph import Node
+from irjit.ir.interface import Place
+
+Site = Hashable  # a loop or branch in the source, with the calls that lead to it
+
+
+class Restart(BaseException):
+    """The plan has changed, so tracing starts again."""
+
+
+@dataclass
+class Plan:
+    """What earlier attempts at one trace have learnt."""
+
+    static: set[Site] = field(default_factory=set)  # loops to unroll, branches to decide now
+    exact: set[Site] = field(default_factory=set)  # where different arrays stay apart
+    eager: set[Place] = field(default_factory=set)  # lists that are read, not just appended to
+    overlaps: list[dict[Place, Any]] = field(default_factory=list)  # arrays that share memory
+
+
+class Location:
+    """Holds one changeable value. What was born at 0 belongs to the world outside."""
+
+    birth: int
+
+    def get(self) -> Any:
+        raise NotImplementedError
+
+    def put(self, value: Any) -> None:
+        raise NotImplementedError
+
+
+class Variable(Location):
+    def __init__(self, name: str, birth: int, value: Any = UNBOUND) -> None:
+        self.name, self.birth, self.value = name, birth, value
+
+    def get(self) -> Any:
+        return self.value
+
+    def put(self, value: Any) -> None:
+        self.value = value
+
+
+class Field(Location):
+    def __init__(self, storage: Storage, name: str) -> None:
+        self.storage, self.name, self.birth = storage, name, storage.birth
+
+    def get(self) -> Any:
+        return own_attribute(self.storage.owner, self.name)
+
+    def put(self, value: Any) -> None:
+        if value is not UNBOUND:
+            object.__setattr__(self.storage.owner, self.name, value)
+        elif self.get() is not UNBOUND:
+            object.__delattr__(self.storage.owner, self.name)
+
+
+def own_attribute(instance: Any, name: str) -> Any:
+    slot = getattr(type(instance), name, None)
+    if isinstance(slot, types.MemberDescriptorType):
+        try:
+            return slot.__get__(instance)
+        except AttributeError:
+            return UNBOUND
+    return _instance_dict(instance).get(name, UNBOUND)
+
+
+def own_attributes(instance: Any) -> dict[str, Any]:
+    members = (item for kind in type(instance).__mro__ for item in vars(kind).items())
+    slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
+    found = {name: own_attribute(instance, name) for name in slots if name != "__dict__"}
+    return {k: v for k, v in found.items() if v is not UNBOUND} | _instance_dict(instance)
+
+
+def _instance_dict(instance: Any) -> dict[str, Any]:
+    return object.__getattribute__(instance, "__dict__") if type(instance).__dictoffset__ else {}
+
+
+class Storage(Location):
+    """The contents of a cell, list, dict or set; or an object, whose contents are its `fields`."""
+
+    def __init__(self, owner: Any, birth: int) -> None:
+        self.owner, self.birth = owner, birth
+        self.fields: dict[str, Field] = {}
+        self.aliases: set[Storage] = set()
+        self.sites: set[Site] = set()  # the meetings of paths that its aliases come from
+        self.origin: Node | None = None  # which of `State.origins` it is, from 1; or 0 for none
+        self.spoiled_by: Storage | None = None  # an alias that has been written to
+        self.spoiled_at = self.read_at = 0
+        self.written = False
+        self.whole: Any = None  # the value that `origin` speaks of
+
+    def get(self) -> Any:
+        return self.owner.node if isinstance(self.owner, Cell) else self.owner.copy()
+
+    def put(self, value: Any) -> None:
+        if isinstance(self.owner, Cell):
+            self.owner.node = value
+        else:
+            replace_contents(self.owner, value)
+
+    def field(self, name: str) -> Field:
+        if name not in self.fields:
+            self.fields[name] = Field(self, name)
+        return self.fields[name]
+
+    def may_alias(self, other: Storage) -> None:
+        if other is not self:
+            self.aliases.add(other)
+            other.aliases.add(self)
+
+
+def replace_contents(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.extend if isinstance(container, list) else container.update)(contents)
+
+
+@dataclass
+class Region:
+    """A stretch of tracing, with what the older locations that it wrote held before."""
+
+    start: int
+    before: dict[Location, Any] = field(default_factory=dict)
+
+
+class State(Observer):
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._clock = itertools.count(1)
+        self._storages: dict[int, Storage] = {}
+        self.regions: list[Region] = []
+        self.origins: list[Any] = []  # the outside objects that merged values may be
+        self.rows = Storage(None, 0)  # stands for every item that a list holds in `Rows`
+        self.spoiled: list[Storage] = []
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def find(self, owner: Any) -> Storage | None:
+        return self._storages.get(id(owner))
+
+    def storage(self, owner: Any, *, outside: bool = False) -> Storage:
+        """The record of a cell, container or object, which is born when first mentioned."""
+        found = self._storages.get(id(owner))
+        if found is None:
+            found = self._storages[id(owner)] = Storage(owner, 0 if outside else self.now())
+        return found
+
+    def made(self, owner: Any) -> Any:
+        self.storage(owner)
+        return owner
+
+    def begin(self) -> Region:
+        self.regions.append(Region(self.now()))
+        return self.regions[-1]
+
+    def undo(self) -> dict[Location, Any]:
+        """End the newest region, and give the values that it had written."""
+        before = self.regions.pop().before
+        written = {location: location.get() for location in before}
+        for location, value in before.items():
+            location.put(value)
+        return written
+
+    def assign(self, location: Location, value: Any) -> None:
+        self._note(location)
+        location.put(value)
+
+    def _note(self, location: Location) -> None:
+        if self.regions:
+            region = self.regions[-1]
+            if location.birth < region.start and location not in region.before:
+                region.before[location] = location.get()
+
+    def changing(self, owner: Any, name: str | None = None) -> None:
+        """Announce a write to a container, or to the attribute `name` of an object."""
+        storage = self.storage(owner)
+        if storage.aliases:
+            self.keep_apart(storage, *storage.aliases)
+        storage.written = True
+        self._note(storage if name is None else storage.field(name))
+
+    def created(self, cell: Cell) -> None:
+        self.storage(cell, outside=cell.param is not None)
+
+    def reading(self, cell: Cell) -> None:
+        self.read(self.storage(cell))
+
+    def read(self, storage: Storage) -> None:
+        storage.read_at = self.now()
+        if storage.spoiled_by is not None:
+            self.keep_apart(storage, storage.spoiled_by)
+
+    def writing(self, cell: Cell) -> None:
+        storage = self.storage(cell)
+        storage.written = True
+        self._note(storage)
+        for alias in storage.aliases:
+            if alias.birth == 0 and alias is not self.rows:  # The caller would see it.
+                self.keep_apart(storage, alias)
+            if alias.spoiled_by is None:
+                alias.spoiled_by, alias.spoiled_at = storage, self.now()
+                self.spoiled.append(alias)
+
+    def keep_apart(self, *storages: Storage) -> NoReturn:
+        """Start again, since it matters whether these are one object."""
+        sites = {site for storage in storages for site in storage.sites}
+        marks = self.plan.static if self.rows in storages else self.plan.exact
+        if sites <= marks:
+            refuse(
+                "an array or list is changed here or above, and whether it is the same one as "
+                "another that is still in use is known only at run time",
+                "Take a copy where it is assigned, appended or returned.",
+            )
+        marks.update(sites)
+        raise Restart

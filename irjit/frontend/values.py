@@ -1,0 +1,146 @@
+"""What a traced program holds besides traced values and plain Python objects."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from irjit.frontend import calling
+from irjit.frontend.errors import NeedsValue
+from irjit.frontend.pytree import Structure
+from irjit.ir.graph import Node, size_nodes
+from irjit.ir.interface import Place
+from irjit.ir.sizes import Size
+
+
+class Absent(enum.Enum):
+    UNBOUND = "no value"
+    DEAD = "a value that is never read"
+
+
+UNBOUND, DEAD = Absent.UNBOUND, Absent.DEAD
+
+
+class Undecided:
+    """A value that only the interpreter can use. Other code is stopped when it tries."""
+
+    __array_ufunc__ = None
+
+    def needed(self, use: str = "this value") -> NeedsValue:
+        raise NotImplementedError
+
+    def _stop(self, *args: Any, **kwargs: Any) -> Any:
+        raise self.needed()
+
+    __bool__ = __eq__ = __lt__ = __gt__ = __hash__ = __index__ = __float__ = __array__ = _stop
+
+
+@dataclass(eq=False)
+class Choice(Undecided):
+    """One of several values that differ in type: `options[tag]`.
+
+    Each option that is a traced NumPy scalar holds the chosen value if that is a Python number.
+    """
+
+    tag: Node
+    options: tuple[Any, ...]
+
+    def needed(self, use: str = "the type of this value") -> NeedsValue:
+        return NeedsValue([self.tag], use)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One leaf of every item of some `Rows`, stacked. There may be room for more."""
+
+    data: Node
+    types: frozenset[type]  # `np.ndarray`, or the types of scalar that may occur
+    codes: Node | None  # for scalars: which type each has
+
+
+@dataclass(eq=False)
+class Rows(Undecided):
+    """As the last item of a list: `length` further items, all of one `structure`."""
+
+    length: Size
+    structure: Structure
+    columns: tuple[Column, ...]
+
+    def needed(self, use: str = "the length of this list") -> NeedsValue:
+        return NeedsValue([*size_nodes(self.length), *(c.data for c in self.columns)], use)
+
+
+def rows_of(value: Any) -> Rows | None:
+    """The items of a list that are held in arrays, if it has any."""
+    return value[-1] if type(value) is list and value and type(value[-1]) is Rows else None
+
+
+@dataclass(eq=False)
+class Deferred(Undecided):
+    """`function(*args)`, worked out in Python when it is used: text, or an exception."""
+
+    type: type
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+    def needed(self, use: str = "a number in this text") -> NeedsValue:
+        return NeedsValue([x.node for x in walk(self) if hasattr(type(x), "node")], use)
+
+
+@dataclass(eq=False)
+class Handle:
+    """An outside object that may be another of its type on the next call."""
+
+    value: Any
+    place: Place
+    node: Node | None = None  # the parameter that hands it to host calls
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return calling.call_function(self, *args, **kwargs)
+
+
+@dataclass(eq=False)
+class Unread:
+    """An outside list or dict of which nothing has been guarded but its type."""
+
+    value: Any
+    place: Place
+    appended: list[Any] | None = None
+    shadow: Any = None  # what stands for it once it has been read
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """A function with its first argument."""
+
+    function: Any
+    owner: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return calling.call_function(self, *args, **kwargs)
+
+
+def walk(value: Any, fields: Callable[[Any], Any] = lambda instance: ()) -> Iterator[Any]:
+    """`value` and all that it holds, each once. `fields` gives what other objects hold."""
+    seen: set[int] = set()
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        yield item
+        if isinstance(item, (tuple, list)):
+            pending.extend(reversed(item))
+        elif isinstance(item, dict):
+            pending.extend(reversed(item.values()))
+        elif isinstance(item, slice):
+            pending.extend((item.step, item.stop, item.start))
+        elif isinstance(item, Choice):
+            pending.extend(item.options)
+        elif isinstance(item, Deferred):
+            pending.extend(item.args)
+        else:
+            pending.extend(fields(item))

@@ -38,6 +38,13 @@ class Attribute:
 
 Place: TypeAlias = Argument | Constant | Item | Attribute
 
+
+def root(place: Place) -> Argument | Constant:
+    while isinstance(place, Item | Attribute):
+        place = place.parent
+    return place
+
+
 # Guards, tested in order.
 
 
@@ -172,3 +179,19 @@ class Interface:
     result: Recipe
     effects: tuple[Call, ...] = ()  # writes to attributes and containers, after the graph has run
     cleanups: tuple[Call, ...] = ()  # run even if the graph raises, to copy prepared arrays back
+
+
+class RemoteArray:
+    """An array in a device's memory.
+
+    `_remote_layout` is an ndarray at its address there, which guards can test but nothing may
+    read or print. `_placement` is one object for all arrays that can share compiled code.
+    """
+
+    __slots__ = ("_placement", "_remote_layout")
+    _placement: Any
+    _remote_layout: Any
+
+    def _viewed_as(self, layout: Any) -> RemoteArray:
+        """Another view of the same memory. `np.asarray` fetches its values."""
+        raise NotImplementedError

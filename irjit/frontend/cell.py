@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
+from irjit.frontend.errors import NeedsValue
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node, Op
 from irjit.ir.index_map import IndexMap, contiguous_strides, splitting_map
 from irjit.ir.sizes import Shape, Size
+from irjit.ir.types import DType
 
 
 class Observer:
@@ -47,10 +50,16 @@ class Cell:
     `value` goes through the observer, and stores to `param`. `node` is the same without either.
     """
 
+    selected: Any = None  # what a mask selected this value from
+
     def __init__(self, node: Node, *, param: Node | None = None) -> None:
         self.node = node
         self.param = param  # set if the caller can see this buffer
         _state.observer.created(self)
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
 
     @property
     def value(self) -> Node:
@@ -70,6 +79,60 @@ class Cell:
             self.value = snapshot(build.transpose(value, inverse(view.whole_axes)))
         else:
             self.value = view.written(self.value, value, combine)
+
+
+class DoubtfulCopy(Cell):
+    """A reshape that NumPy makes a copy or a view, depending on the run-time sizes `deciding`.
+
+    The two agree until one of them is written to.
+    """
+
+    def __init__(self, node: Node, source: Cell, deciding: list[Node]) -> None:
+        super().__init__(node)
+        self.source, self.seen, self.deciding = source, source.node, deciding
+
+    @property
+    def value(self) -> Node:
+        if self.source.value is not self.seen:
+            self._give_up()
+        return super().value
+
+    @value.setter
+    def value(self, node: Node) -> None:
+        self._give_up()
+
+    def _give_up(self) -> None:
+        raise NeedsValue(self.deciding, "a size that decides whether a reshape is a view")
+
+
+class ConvertedCell(Cell):
+    """Another cell, element for element, as another dtype: real parts, say, or bits.
+
+    It holds nothing itself, so the observer hears only of its `source`.
+    """
+
+    def __init__(
+        self, source: Cell, decode: Callable[[Node], Node], encode: Callable[[Node, Node], Node]
+    ) -> None:
+        self.source, self.decode, self.encode = source, decode, encode
+        self.param = None
+        self._dtype = decode(build.full(0, (), source.dtype)).dtype
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def node(self) -> Node:  # type: ignore[override]
+        return self.decode(self.source.node)
+
+    @property
+    def value(self) -> Node:
+        return self.decode(self.source.value)
+
+    @value.setter
+    def value(self, node: Node) -> None:
+        self.source.write(View.whole(node.shape), self.encode(node, self.source.value))
 
 
 def snapshot(node: Node) -> Node:
@@ -123,6 +186,11 @@ class View:
             index = unravel(flat, self.inner.map.shape)
             return self.inner.then(IndexMap(map.shape, index, map.steps))
         return View(map, self.base_shape, self.base_strides, self.inner)
+
+    def spaced(self, factor: int) -> View:
+        """The same view of elements that are `factor` times smaller."""
+        strides = tuple(stride * factor for stride in self.base_strides)
+        return View(self.map, self.base_shape, strides, self.inner and self.inner.spaced(factor))
 
     def then(self, outer: IndexMap) -> View:
         return self.with_map(self.map.then(outer))

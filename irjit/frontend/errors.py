@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from irjit.ir import build, sizes
 from irjit.ir import elementwise as ew
-from irjit.ir.graph import Node, current_source
+from irjit.ir.graph import PARAM, Node, current_source, size_nodes
 from irjit.ir.sizes import Size
 from irjit.ir.source import Failure, TraceError
 from irjit.ir.types import BOOL
@@ -57,6 +57,20 @@ def check(
     build.check(as_condition(ok), Failure(error, message), *shown, guard=guard)
 
 
+def presume(ok: Node | bool, deciding: Iterable[Size], otherwise: str) -> None:
+    """Compile only the case `ok`, since `otherwise` would give the result another form.
+
+    If arguments alone decide it they are pinned. If not, the other case is refused at run time.
+    """
+    if ok is True:
+        return
+    nodes = size_nodes(tuple(deciding))
+    if nodes and all(node.op is PARAM and node.graph.parent is None for node in nodes):
+        raise NeedsValue(nodes, "this integer")
+    remedy = "Make that case a branch of its own, or use NumPy's types."
+    check(ok, TraceError, _located(f"{otherwise} must be known when compiling", remedy))
+
+
 # Conditions on sizes: a bool where bounds decide them, otherwise a bool scalar node.
 
 
@@ -77,7 +91,11 @@ def equal(a: Size, b: Size) -> Node | bool:
 
 
 def negated(holds: Node | bool) -> Node | bool:
-    return ~holds if isinstance(holds, Node) else not holds
+    if not isinstance(holds, Node):
+        return not holds
+    if holds.op is ew.LE and holds.operands[0].dtype.kind == "i":
+        return ew.LT(*holds.operands[::-1])
+    return ew.NE(*holds.operands) if holds.op is ew.EQ else ~holds
 
 
 def all_of(*conditions: Node | bool) -> Node | bool:

@@ -10,8 +10,10 @@ call is `Unsupported`.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import operator
 import sys
 import warnings
 from collections.abc import Callable
@@ -40,8 +42,8 @@ def lowers(*functions: Any, own_errors: bool = False) -> Callable[[F], F]:
     def register(lowering: F) -> F:
         for function in functions:
             if isinstance(function, str):
-                module, _, name = function.rpartition(".")
-                _by_module.setdefault(module, {})[name] = lowering
+                package = ".".join(function.split(".")[:-1][:2])
+                _by_module.setdefault(package, {})[function] = lowering
             else:
                 _table[function] = lowering
         if own_errors:
@@ -60,9 +62,9 @@ def table() -> dict[Any, Lowering]:
     _load()
     for module in [name for name in _by_module if name in sys.modules]:
         for name, lowering in _by_module.pop(module, {}).items():
-            function = getattr(sys.modules[module], name, None)
-            if function is not None:
-                _table[function], names[function] = lowering, f"{module}.{name}"
+            with contextlib.suppress(AttributeError):  # this version of the library lacks it
+                function = operator.attrgetter(name.removeprefix(f"{module}."))(sys.modules[module])
+                _table[function], names[function] = lowering, name
     return _table
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from irjit.frontend.cell import Cell, View, inverse
 from irjit.frontend.constants import known_value
-from irjit.frontend.errors import NeedsValue, Unsupported
+from irjit.frontend.errors import NeedsValue, Unsupported, refuse
 from irjit.frontend.lowering import call
 from irjit.ir import build, ops, sizes
 from irjit.ir.graph import Node, Op, size_nodes
@@ -154,11 +154,13 @@ class Tracer(NumpyValue):
 
     kind = "array"
     python_type: Any = np.ndarray
+    cell: Cell
+    window: View  # `view` is an ndarray method
+    writeable: bool
 
     def __init__(self, cell: Cell, view: View | None = None, *, writeable: bool = True) -> None:
-        self.cell = cell
-        self.window = view or View.whole(cell.node.shape)  # `view` is an ndarray method
-        self.writeable = writeable
+        window = view or View.whole(cell.node.shape)
+        vars(self).update(cell=cell, window=window, writeable=writeable)
 
     @staticmethod
     def of_param(
@@ -175,7 +177,7 @@ class Tracer(NumpyValue):
 
     @property
     def type(self) -> ArrayType:
-        return ArrayType(self.cell.node.dtype, self.window.map.shape)
+        return ArrayType(self.cell.dtype, self.window.map.shape)
 
     def through(self, view: View) -> Tracer:
         return Tracer(self.cell, view, writeable=self.writeable)
@@ -196,6 +198,14 @@ class Tracer(NumpyValue):
         if combine is None and self.window.map.repeated_axes:
             raise Unsupported("a write to an array whose elements share memory")
         self.cell.write(self.window, build.broadcast(value, self.sizes), combine)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("real", "imag", "flat"):
+            getattr(self, name)[...] = value
+        elif hasattr(np.ndarray, name):
+            refuse(f"assigning to an array's .{name} cannot be compiled", "Make a new array.")
+        else:
+            object.__setattr__(self, name, value)
 
     def stand_in(self) -> Any:
         array = super().stand_in()

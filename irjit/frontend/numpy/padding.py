@@ -1,0 +1,105 @@
+"""`np.pad`, one axis at a time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irjit.frontend.errors import any_of, at_most, check, equal
+from irjit.frontend.lowering import lowers
+from irjit.frontend.numpy.convert import (
+    asarray,
+    layout,
+    need,
+    operand,
+    replaced,
+    stored_as,
+    to_length,
+)
+from irjit.frontend.numpy.joining import along, gather_along
+from irjit.frontend.tracer import Tracer, from_size, laid_out
+from irjit.ir import build, ops, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.graph import Node
+from irjit.ir.sizes import Size
+
+_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_KEYWORDS = {"constant": "constant_values", "linear_ramp": "end_values"} | dict.fromkeys(
+    _STATISTICS, "stat_length"
+)
+_REPEATING = ("edge", "wrap", "reflect", "symmetric")
+
+
+def _pairs(given: Any, ndim: int) -> list[tuple[Any, Any]]:
+    """A value for the start and the end of each axis. Traced ints stay as they are."""
+
+    def entries(x: Any) -> Any:
+        return list(x) if isinstance(x, (list, tuple)) or getattr(x, "ndim", 0) else None
+
+    rows = entries(given) or [given]
+    rows = [entries(row) for row in rows] if entries(rows[0]) else [rows]
+    need(len(rows) in (1, ndim) and all(row and len(row) in (1, 2) for row in rows))
+    return [(row[0], row[-1]) for row in rows] * (ndim if len(rows) == 1 else 1)
+
+
+@lowers(np.pad)
+def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Tracer:
+    a = asarray(array)
+    need(mode in (*_KEYWORDS, *_REPEATING, "empty") and set(options) <= {_KEYWORDS.get(mode)})
+    setting = next(iter(options.values()), None if mode in _STATISTICS else 0)
+    node = a.node
+    for axis, (widths, settings) in enumerate(
+        zip(_pairs(pad_width, a.ndim), _pairs(setting, a.ndim))
+    ):
+        before, after = (to_length(n, "index can't contain negative values") for n in widths)
+        if before == 0 and after == 0:
+            continue
+        if mode not in ("constant", "empty"):
+            message = f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
+            check(
+                any_of(at_most(1, node.shape[axis]), equal(before + after, 0)), ValueError, message
+            )
+        if mode in _REPEATING:
+            node = _repeated(node, axis, before, after, mode)
+            continue
+        start = _margin(asarray(node), axis, before, mode, settings[0])
+        end = _margin(np.flip(asarray(node), axis), axis, after, mode, settings[1])
+        node = _joined([start, node, build.slice_axis(end, axis, after - 1, after, -1)], axis)
+    is_fortran = a.ndim > 1 and layout(a, "A")[0]
+    return laid_out(ew.COPY(node), range(a.ndim)[:: -1 if is_fortran else 1])
+
+
+def _joined(parts: list[Node], axis: int) -> Node:
+    return build.concat([x for x in parts if x.shape[axis] != 0], axis)
+
+
+def _margin(a: Tracer, axis: int, width: Size, mode: str, setting: Any) -> Node:
+    """What goes before the start of `axis`."""
+    shape = replaced(a.sizes, axis, width)
+    if mode == "linear_ramp":
+        edge = a[along(axis, 0)]
+        return np.linspace(
+            asarray(setting), edge, from_size(width), False, dtype=a.dtype, axis=axis
+        ).node
+    if mode not in _STATISTICS:
+        return build.broadcast(stored_as(asarray(operand(setting))[()], a.dtype), shape)
+    value = _STATISTICS[mode](a[along(axis, slice(setting))], axis, keepdims=True)
+    value = np.round(value) if a.dtype.kind in "iu" else value
+    return build.broadcast(build.cast(value.node, a.dtype), shape)
+
+
+def _repeated(x: Node, axis: int, before: Size, after: Size, mode: str) -> Node:
+    n, skip = x.shape[axis], int(mode == "reflect")
+    if mode == "edge" or all(sizes.known_le(width + skip, n) for width in (before, after)):
+        step = {"edge": 0, "wrap": 1}.get(mode, -1)
+        starts = {"edge": (0, n - 1), "wrap": (n - before, 0)}.get(
+            mode, (before - 1 + skip, n - 1 - skip)
+        )
+        start, end = (
+            build.slice_axis(x, axis, *part, step) for part in zip(starts, (before, after))
+        )
+        return _joined([start, x, end], axis)
+    period = n if mode == "wrap" else 2 * (n - skip)
+    index = ew.MOD(ops.IOTA(length=before + n + after) - before, period)
+    return gather_along(x, ew.SELECT(index < n, index, (period - 1 + skip) - index), axis)

@@ -1,0 +1,287 @@
+"""Python's `math` module and numeric builtins on traced values, with Python's errors."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from irjit.frontend.errors import Unsupported, at_most, check
+from irjit.frontend.lowering import call, lowers
+from irjit.frontend.numpy import formulas
+from irjit.frontend.numpy.convert import (
+    common_dtype,
+    fresh,
+    need,
+    node_as,
+    operand,
+    python_int,
+    python_type,
+    shape_of,
+    to_size,
+)
+from irjit.frontend.numpy.formulas import isfinite, isinf, isnan
+from irjit.frontend.numpy.operators import to_bool
+from irjit.frontend.numpy.python_numbers import from_int
+from irjit.frontend.tracer import NumpyScalar, PythonScalar, Traced, Tracer, from_node, from_size
+from irjit.ir import build, ops, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.graph import Node
+from irjit.ir.types import FLOAT64, INDEX
+
+_DOMAIN, _RANGE = "math domain error", "math range error"
+
+
+def _real(x: Any) -> Node:
+    """`float(x)`."""
+    x = operand(x)
+    need(not shape_of(x) and python_type(x) is not complex)
+    return fresh(node_as(x, FLOAT64)).node if isinstance(x, Tracer) else node_as(x, FLOAT64)
+
+
+def _in_domain(holds: Node) -> None:
+    check(holds, ValueError, _DOMAIN, guard=False)
+
+
+def _in_range(result: Node, *operands: Node) -> Node:
+    overflowed = functools.reduce(operator.and_, map(isfinite, operands), isinf(result))
+    check(~overflowed, OverflowError, _RANGE, guard=False)
+    return result
+
+
+def _of_floats(formula: Callable[..., Node], outside: Any, overflows: bool, *args: Any) -> Any:
+    nodes = [_real(x) for x in args]
+    if outside is not None:
+        _in_domain(~outside(*nodes))
+    result = formula(*nodes)
+    return PythonScalar(_in_range(result, *nodes) if overflows else result)
+
+
+def _is_pole(x: Node) -> Node:
+    return (x <= 0) & ew.EQ(ew.FLOOR(x), x) & isfinite(x)
+
+
+def _has_no_real_power(x: Node, p: Node) -> Node:
+    undefined = ((x < 0) & (ew.FLOOR(p) < p)) | (ew.EQ(x, 0) & (p < 0))
+    return undefined & isfinite(x) & isfinite(p)
+
+
+def _power(x: Node, p: Node) -> Node:
+    return x * x if ops.is_fill(p) and p.attrs["value"] == 2 else ew.POW(x, p)
+
+
+# The function, its formula, where it raises ValueError, and whether it can overflow.
+_FLOAT_FUNCTIONS: list[tuple[Any, Any, Any, bool]] = [
+    (math.sqrt, ew.SQRT, lambda x: x < 0, False),
+    (math.cbrt, ew.CBRT, None, False),
+    (math.exp, ew.EXP, None, True),
+    (math.exp2, ew.EXP2, None, True),
+    (math.expm1, ew.EXPM1, None, True),
+    (math.log2, ew.LOG2, lambda x: x <= 0, False),
+    (math.log10, ew.LOG10, lambda x: x <= 0, False),
+    (math.log1p, ew.LOG1P, lambda x: x <= -1, False),
+    (math.pow, _power, _has_no_real_power, True),
+    (math.sin, ew.SIN, isinf, False),
+    (math.cos, ew.COS, isinf, False),
+    (math.tan, ew.TAN, isinf, False),
+    (math.asin, ew.ASIN, lambda x: ew.ABS(x) > 1, False),
+    (math.acos, ew.ACOS, lambda x: ew.ABS(x) > 1, False),
+    (math.atan, ew.ATAN, None, False),
+    (math.atan2, ew.ATAN2, None, False),
+    (math.sinh, ew.SINH, None, True),
+    (math.cosh, ew.COSH, None, True),
+    (math.tanh, ew.TANH, None, False),
+    (math.asinh, ew.ASINH, None, False),
+    (math.acosh, ew.ACOSH, lambda x: x < 1, False),
+    (math.atanh, ew.ATANH, lambda x: ew.ABS(x) >= 1, False),
+    (math.erf, ew.ERF, None, False),
+    (math.erfc, ew.ERFC, None, False),
+    (math.lgamma, lambda x: ew.LGAMMA(ew.SELECT(isinf(x), math.inf, x)), _is_pole, True),
+    (math.fabs, ew.ABS, None, False),
+    (math.copysign, ew.COPYSIGN, None, False),
+    (math.fmod, ew.FMOD, lambda x, y: (isinf(x) | ew.EQ(y, 0)) & ~(isnan(x) | isnan(y)), False),
+    (math.degrees, lambda x: x * (180 / math.pi), None, False),
+    (math.radians, lambda x: x * (math.pi / 180), None, False),
+    (
+        math.hypot,
+        lambda *sides: functools.reduce(ew.HYPOT, sides[1:], ew.ABS(sides[0])),
+        None,
+        False,
+    ),
+    (math.isnan, isnan, None, False),
+    (math.isinf, isinf, None, False),
+    (math.isfinite, isfinite, None, False),
+]
+for _function, *_definition in _FLOAT_FUNCTIONS:
+    lowers(_function)(functools.partial(_of_floats, *_definition))
+
+
+@lowers(math.log)
+def log(x: Any, base: Any = None, /) -> Any:
+    if not isinstance(x, Traced):
+        return math.log(x) if base is None else math.log(x) / log(base)
+    natural = _of_floats(ew.LOG, lambda x: x <= 0, False, x)
+    return natural if base is None else natural / log(base)
+
+
+lowers(math.modf)(lambda x: tuple(map(PythonScalar, formulas.FORMULAS[np.modf](_real(x)))))
+lowers(math.dist)(lambda p, q: call(math.hypot, *(a - b for a, b in zip(p, q, strict=True))))
+
+
+@lowers(math.frexp)
+def frexp(x: Any, /) -> tuple[Any, Any]:
+    fraction, exponent = formulas.frexp(_real(x))
+    return PythonScalar(fraction), PythonScalar(build.cast(exponent, INDEX))
+
+
+@lowers(math.ldexp)
+def ldexp(x: Any, i: Any, /) -> Any:
+    need(python_type(i) in (bool, int))
+    return PythonScalar(_in_range(formulas.ldexp(_real(x), node_as(i, INDEX)), _real(x)))
+
+
+@lowers(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y, relative, absolute = map(_real, (a, b, rel_tol, abs_tol))
+    check(~((relative < 0) | (absolute < 0)), ValueError, "tolerances must be non-negative")
+    allowed = ew.MAXIMUM(relative * ew.MAXIMUM(ew.ABS(x), ew.ABS(y)), absolute)
+    return PythonScalar(ew.EQ(x, y) | ((ew.ABS(x - y) <= allowed) & isfinite(x) & isfinite(y)))
+
+
+@lowers(math.gcd)
+def gcd(*integers: Any) -> Any:
+    nodes = [abs(PythonScalar(to_size(x))) for x in integers]
+    result = functools.reduce(formulas.gcd, (node_as(x, INDEX) for x in nodes))
+    return from_size(ops.ASSUME(result, bounds=(0, None)).dim)
+
+
+@lowers(math.isqrt)
+def isqrt(n: Any, /) -> Any:
+    size = to_size(n)
+    check(at_most(0, size), ValueError, "isqrt() argument must be nonnegative")
+    value = build.size_value(size)
+    guess = build.cast(ew.SQRT(build.cast(value, FLOAT64)), INDEX)  # at most one too large
+    root = guess - build.cast(guess * guess > value, INDEX)
+    return from_size(ops.ASSUME(root, bounds=(0, math.isqrt(2**63))).dim)
+
+
+def _whole(rounding: ew.Elementwise | None, x: Any) -> Any:
+    x = operand(x)
+    need(not shape_of(x) and python_type(x) is not complex)
+    if python_type(x) in (bool, int) or (x.type.dtype.kind in "iu" and x.type.dtype != np.uint64):
+        return from_size(to_size(x))
+    node = fresh(x.node).node
+    if node.dtype.kind not in "iu":
+        node = node_as(x, FLOAT64) if rounding is None else rounding(_real(x))
+    return from_size(to_size(NumpyScalar(python_int(node))))
+
+
+lowers(math.floor)(functools.partial(_whole, ew.FLOOR))
+lowers(math.ceil)(functools.partial(_whole, ew.CEIL))
+lowers(math.trunc, int)(functools.partial(_whole, None))
+lowers(float)(lambda x: PythonScalar(_real(x)))
+lowers(float.is_integer, np.float64.is_integer)(
+    lambda x: PythonScalar(ew.EQ(_real(x) - ew.FLOOR(_real(x)), 0))
+)
+lowers(int.conjugate, float.conjugate)(operator.pos)
+lowers(complex.conjugate)(lambda z: PythonScalar(formulas.conjugate(z.node)))
+
+
+@lowers(int.bit_count)
+def bit_count(x: Any) -> Any:
+    return from_size(to_size(NumpyScalar(formulas.bit_count(node_as(x, INDEX)))))
+
+
+@lowers(int.bit_length)
+def bit_length(x: Any) -> Any:
+    bits = node_as(abs(x), INDEX)
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits = bits | ew.SHIFT_RIGHT(bits, shift)
+    return bit_count(PythonScalar(bits))
+
+
+@lowers(complex)
+def to_complex(real: Any = 0, imag: Any = None) -> Any:
+    need(not shape_of(operand(real)))
+    if imag is None:
+        return PythonScalar(fresh(node_as(real, np.dtype(complex))).node)
+    need(common_dtype(operand(real), operand(imag)).kind != "c")
+    return PythonScalar(ew.COMPLEX(_real(real), _real(imag)))
+
+
+@lowers(round)
+def round_number(number: Any, ndigits: Any = None) -> Any:
+    need(not isinstance(number, Tracer))
+    if ndigits is None:
+        return _whole(ew.RINT, number)
+    need(isinstance(number, NumpyScalar))  # Python's own floats round in decimal
+    return np.round(number, ndigits)
+
+
+@lowers(pow, own_errors=True)
+def power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is not None:
+        raise Unsupported("pow with a modulus")
+    return base**exp
+
+
+def _best(beats: Any, name: str, *args: Any, **options: Any) -> Any:
+    if options:
+        raise Unsupported(f"{name} with {' or '.join(options)}")
+    if len(args) == 1 and isinstance(args[0], Tracer) and args[0].ndim == 1:
+        values = args[0]
+        check(at_most(1, values.sizes[0]), ValueError, f"{name}() arg is an empty sequence")
+        # No comparison with NaN is true, so it wins only from the front.
+        best = (np.nanmax if name == "max" else np.nanmin)(values)
+        return np.where(np.isnan(values[0]), values[0], best)[()]
+    candidates = list(args[0] if len(args) == 1 else args)
+    if not candidates:
+        raise ValueError(f"{name}() arg is an empty sequence")
+    return functools.reduce(functools.partial(_better, beats), candidates)
+
+
+def _better(beats: Any, best: Any, other: Any) -> Any:
+    if python_type(best) is python_type(other) is int:
+        extreme = sizes.maximum if beats is operator.gt else sizes.minimum
+        return from_int(extreme(to_size(best), to_size(other)))
+    wins = to_bool(beats(other, best))
+    if not isinstance(wins, Traced):
+        return other if wins else best
+    a, b = operand(other), operand(best)
+    dtype = common_dtype(a)
+    if isinstance(a, Tracer) or (python_type(a), dtype) != (python_type(b), common_dtype(b)):
+        raise Unsupported("choosing between values of different types")
+    kind = "python scalar" if python_type(a) else "numpy scalar"
+    return from_node(ew.SELECT(wins.node, node_as(a, dtype), node_as(b, dtype)), kind)
+
+
+lowers(max, own_errors=True)(functools.partial(_best, operator.gt, "max"))
+lowers(min, own_errors=True)(functools.partial(_best, operator.lt, "min"))
+
+
+def _fold(ufunc: np.ufunc, combine: Any, iterable: Any, start: Any) -> Any:
+    if not isinstance(iterable, Tracer) or iterable.sizes[:1] in ((), (0,)):
+        return functools.reduce(combine, iterable, start)
+    return combine(start, ufunc.reduce(iterable, 0, common_dtype(iterable, operand(start))))
+
+
+lowers(sum, own_errors=True)(
+    lambda iterable, /, start=0: _fold(np.add, operator.add, iterable, start)
+)
+lowers(math.prod, own_errors=True)(
+    lambda iterable, /, *, start=1: _fold(np.multiply, operator.mul, iterable, start)
+)
+
+
+def _truths(reduction: Any, combine: Any, start: bool, iterable: Any, /) -> Any:
+    if isinstance(iterable, Tracer) and iterable.ndim == 1:
+        return to_bool(reduction(iterable))
+    return functools.reduce(combine, map(to_bool, iterable), start)
+
+
+lowers(all, own_errors=True)(functools.partial(_truths, np.all, operator.and_, True))
+lowers(any, own_errors=True)(functools.partial(_truths, np.any, operator.or_, False))

@@ -1,0 +1,246 @@
+"""Differences, integrals, interpolation and convolution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irjit.frontend.errors import all_of, at_most, check, presume
+from irjit.frontend.lowering import lowers
+from irjit.frontend.numpy.convert import (
+    asarray,
+    common_dtype,
+    conformed,
+    fresh,
+    inexact,
+    need,
+    node_as,
+    operand,
+    replaced,
+    same_shapes,
+    same_size,
+    shape_of,
+    to_axes,
+    to_axis,
+    to_int,
+    widened,
+)
+from irjit.frontend.numpy.formulas import isnan
+from irjit.frontend.numpy.joining import along
+from irjit.frontend.numpy.ordering import insertion_points
+from irjit.frontend.numpy.views import sliding_window_view
+from irjit.frontend.tracer import Tracer
+from irjit.ir import build, ops, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.graph import Node
+from irjit.ir.index_map import IndexMap
+from irjit.ir.sizes import Size
+from irjit.ir.types import FLOAT64
+
+_MODES = ("valid", "same", "full")
+
+
+def _part(a: Tracer, axis: int, start: Any, stop: Any) -> Tracer:
+    return a[along(axis, slice(start, stop))]
+
+
+@lowers(np.diff)
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    count = to_int(n, "the order of a difference")
+    if count == 0:
+        return a
+    a = asarray(a)
+    axis = to_axis(axis, a.ndim)
+    need(count > 0)
+    parts = [asarray(x) for x in (prepend, a, append) if x is not None]
+    if len(parts) > 1:
+        edge = replaced(a.sizes, axis, 1)
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
+    for _ in range(count):
+        later, earlier = _part(a, axis, 1, None), _part(a, axis, None, -1)
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a
+
+
+lowers(np.ediff1d)(lambda ary: diff(np.ravel(asarray(ary))))
+
+
+@lowers(np.gradient)
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f = asarray(f)
+    f, axes = asarray(f, inexact(f.dtype)), to_axes(axis, f.ndim)
+    steps = [operand(x) for x in spacings] or [1.0]
+    if len(steps) == 1 and not shape_of(steps[0]):
+        steps *= len(axes)
+    need(edge_order in (1, 2))
+    slopes = tuple(_slope(f, k, step, edge_order) for k, step in zip(axes, steps, strict=True))
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+def _slope(f: Tracer, axis: int, step: Any, edge_order: int) -> Tracer:
+    message = "Shape of array too small to calculate a numerical gradient"
+    check(at_most(edge_order + 1, f.sizes[axis]), ValueError, message)
+    n = sizes.maximum(f.sizes[axis], edge_order + 1)
+
+    def shifted(a: Tracer, start: Size, length: Size) -> Tracer:
+        return a.viewed(IndexMap.identity(a.sizes).slice(axis, start, length))
+
+    is_even = not shape_of(step)
+    if not is_even:
+        need(step.ndim == 1)
+        message = "when 1d, distances must match the length of the corresponding dimension"
+        same_size([step.sizes[0], f.sizes[axis]], message)
+        gaps = diff(asarray(step, inexact(step.dtype)))
+        gaps = gaps[(*[None] * axis, ..., *[None] * (f.ndim - 1 - axis))]
+
+    def piece(start: Size, length: Size, at: int, points: int) -> Tracer:
+        """The slope at point `at` of the line or parabola through `points` neighbours."""
+        y = [shifted(f, start + k, length) for k in range(points)]
+        h = [step if is_even else shifted(gaps, start + k, length) for k in range(points - 1)]
+        if points == 2:
+            return (y[1] - y[0]) / h[0]
+        if is_even and at == 1:
+            return (y[2] - y[0]) / (2.0 * step)
+        before, after = (y[1] - y[0]) / h[0], (y[2] - y[1]) / h[1]
+        lever = (-h[0], h[0], h[0] + 2 * h[1])[at]
+        return before + (after - before) * (lever / (h[0] + h[1]))
+
+    points = edge_order + 1
+    pieces = [piece(0, 1, 0, points), piece(0, n - 2, 1, 3), piece(n - points, 1, 2, points)]
+    joined = build.concat([node_as(x, f.dtype) for x in pieces], axis)
+    return fresh(conformed(joined, f.sizes))
+
+
+@lowers(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = asarray(y)
+    axis = to_axis(axis, y.ndim)
+    if x is not None:
+        x = asarray(x)
+        dx = (
+            diff(x)[(..., *[None] * (y.ndim - 1 - axis))]
+            if x.ndim == 1
+            else diff(x, axis=axis - y.ndim)
+        )
+    return np.sum(dx * (_part(y, axis, 1, None) + _part(y, axis, None, -1)) / 2.0, axis)
+
+
+@lowers(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp, fp = asarray(x), asarray(xp), asarray(fp)
+    need(xp.ndim == fp.ndim == 1 and common_dtype(x, xp, fp).kind != "c")
+    x, xp, fp = (asarray(v, FLOAT64) for v in (x, xp, fp))
+    xp, fp = map(asarray, same_shapes([xp.node, fp.node], "fp and xp are not of the same length."))
+    check(at_most(1, xp.sizes[0]), ValueError, "array of sample points is empty")
+    if period is not None:
+        check(asarray(period != 0).node, ValueError, "period must be a non-zero value")
+        period, left, right = abs(period), None, None
+        order = np.argsort(xp % period)
+        x, xp, fp = x % period, (xp % period)[order], fp[order]
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        fp = np.concatenate([fp[-1:], fp, fp[:1]])
+    at, knots, values = x.node, xp.node, fp.node
+    segment = insertion_points(xp[1:].node, at, right=True)
+    slopes = np.append(diff(fp) / diff(xp), 0.0).node
+    x0, y0, slope = (ops.GATHER(table, segment) for table in (knots, values, slopes))
+    line = slope * (at - x0) + y0
+    # Beside an infinite value, a knot itself and a level stretch still have an answer.
+    y1 = ops.GATHER(values, segment + 1)
+    from_right = slope * (at - ops.GATHER(knots, segment + 1)) + y1
+    rescued = ew.SELECT(ew.EQ(at, x0) | ew.EQ(y0, y1), y0, from_right)
+    inside = ew.SELECT(isnan(at), at, ew.SELECT(isnan(line), rescued, line))
+    low, high = (
+        node_as(fp[k] if end is None else end, FLOAT64) for k, end in ((0, left), (-1, right))
+    )
+    return fresh(ew.SELECT(at < xp[0].node, low, ew.SELECT(at > xp[-1].node, high, inside)))
+
+
+def _sliding_products(signal: Node, kernel: Node, before: Size, after: Size) -> Node:
+    """The kernel's dot product at each place, from `before` the start to `after` past the end."""
+    (n,), (m,) = signal.shape, kernel.shape
+
+    def overhanging(first: Size, count: Size) -> Node:
+        index = build.iota((count, m), 0) + build.iota((count, m), 1) + first
+        return ew.SELECT((index >= 0) & (index < n), ops.GATHER(signal, index) * kernel, 0)
+
+    inner = sizes.maximum(n - m + 1, 0)
+    windows = build.view(signal, IndexMap.of_axes((inner, m), 1, [0, 0]))
+    parts = [overhanging(-before, before), windows * kernel, overhanging(inner, after)]
+    return build.concat([build.reduce(x, [1], ew.ADD) for x in parts if x.shape[0] != 0])
+
+
+def _convolved(a: Tracer, v: Tracer, mode: str, *, rounds_up_if_swapped: bool) -> Tracer:
+    need(a.ndim == v.ndim == 1 and mode in _MODES)
+    dtype, (n,), (m,) = common_dtype(a, v), a.sizes, v.sizes
+    check(all_of(at_most(1, n), at_most(1, m)), ValueError, "an array argument cannot be empty")
+
+    def longer_first(signal: Tracer, kernel: Tracer, rounds_up: bool) -> list[Node]:
+        spare = sizes.maximum(kernel.sizes[0] - 1, 0)
+        half = sizes.floor_divide(spare + (not rounds_up), 2)
+        ends = {"valid": (0, 0), "same": (half, spare - half), "full": (spare, spare)}[mode]
+        nodes = (node_as(x, widened(dtype)) for x in (signal, kernel[::-1]))
+        return [build.cast(_sliding_products(*nodes, *ends), dtype)]
+
+    def plain() -> list[Node]:
+        return longer_first(a, v, False)
+
+    def swapped() -> list[Node]:
+        return longer_first(v, a, rounds_up_if_swapped)
+
+    in_order = at_most(m, n)
+    if isinstance(in_order, bool):
+        (result,) = plain() if in_order else swapped()
+    else:
+        (result,) = build.cond(in_order, plain, swapped)
+    longest, shortest = sizes.maximum(n, m), sizes.minimum(n, m)
+    length = {"valid": longest - shortest + 1, "same": longest, "full": n + m - 1}[mode]
+    return fresh(conformed(result, (length,)))
+
+
+@lowers(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Tracer:
+    a, v = np.atleast_1d(asarray(a), asarray(v))
+    return _convolved(a, v, mode, rounds_up_if_swapped=False)
+
+
+@lowers(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Tracer:
+    return _convolved(asarray(a), asarray(v).conj()[::-1], mode, rounds_up_if_swapped=True)
+
+
+def _filtered(
+    image: Tracer, kernel: Tracer, mode: str, boundary: str, fill: Any, lead: int
+) -> Tracer:
+    """The 2-D correlation. `lead` 1 puts the larger margin first in mode "same"."""
+    dtype = common_dtype(image, kernel)
+    need(image.ndim == kernel.ndim == 2 and mode in _MODES and dtype.kind != "b")
+    padding = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}.get(boundary)
+    need(padding and sizes.known_lt(0, kernel.type.size) and dtype != np.float16)
+    spare = [n - 1 for n in kernel.sizes]
+    if mode == "valid":
+        fits = all_of(*map(at_most, kernel.sizes, image.sizes))
+        need(fits is not False)
+        presume(fits, [], "a kernel larger than its image")
+    before = [{"valid": 0, "same": (n + lead) // 2, "full": n}[mode] for n in spare]
+    after = [n - b if mode == "same" else b for n, b in zip(spare, before)]
+    options = {"constant_values": asarray(fill, dtype)} if boundary == "fill" else {}
+    padded = np.pad(asarray(image, dtype), list(zip(before, after)), padding, **options)
+    windows = sliding_window_view(padded, kernel.sizes)
+    return np.sum(windows * kernel, (2, 3), dtype)
+
+
+@lowers("scipy.signal.convolve2d")
+def convolve2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Tracer:
+    return _filtered(asarray(in1), np.flip(asarray(in2)), mode, boundary, fillvalue, 1)
+
+
+@lowers("scipy.signal.correlate2d")
+def correlate2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Tracer:
+    return _filtered(asarray(in1), asarray(in2).conj(), mode, boundary, fillvalue, 0)

@@ -1,0 +1,135 @@
+"""`scipy.special`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from irjit.frontend.lowering import lowers
+from irjit.frontend.numpy import ufuncs
+from irjit.frontend.numpy.convert import asarray, common_dtype, inexact, need, operand, to_axes
+from irjit.frontend.numpy.formulas import Formula, in_double, isfinite, isnan
+from irjit.frontend.numpy.reductions import over_axes
+from irjit.frontend.tracer import Tracer
+from irjit.ir import build
+from irjit.ir import elementwise as ew
+from irjit.ir.graph import Node
+from irjit.transforms import smooth
+
+_ROOT_HALF = math.sqrt(0.5)
+
+
+def _ndtr(x: Node) -> Node:
+    return 0.5 * ew.ERFC(x * -_ROOT_HALF)
+
+
+def _log_ndtr(x: Node) -> Node:
+    # Far to the left the distribution function underflows, and its asymptotic series takes over.
+    far = ew.MINIMUM(x, -20)
+    inverse_square = 1 / (far * far)
+    series = build.zeros(x.type)
+    for k in range(19, 0, -2):
+        series = -k * inverse_square * (1 + series)
+    tail = -0.5 * far * far - ew.LOG(-far) - 0.5 * math.log(2 * math.pi) + ew.LOG1P(series)
+    small = _ndtr(ew.SELECT(x > 0, -x, x))
+    return ew.SELECT(x < -20, tail, ew.SELECT(x > 0, ew.LOG1P(-small), ew.LOG(small)))
+
+
+def _logit(p: Node) -> Node:
+    # Near one half the quotient is near 1, where its logarithm loses digits.
+    is_central = (p > 0.25) & (p < 0.75)
+    return ew.SELECT(is_central, ew.LOG1P((2 * p - 1) / (1 - p)), ew.LOG(p / (1 - p)))
+
+
+def _times_log(logarithm: ew.Elementwise) -> Formula:
+    def formula(x: Node, y: Node) -> Node:
+        # Only the product 0 * infinity is replaced, so the slope in x survives at x = 0.
+        factor = logarithm(y)
+        return ew.SELECT(ew.EQ(x, 0) & ~isnan(y) & ~isfinite(factor), 0, x * factor)
+
+    return formula
+
+
+def _entr(x: Node) -> Node:
+    return ew.SELECT(x < 0, -math.inf, ew.SELECT(ew.EQ(x, 0), 0, -x * ew.LOG(x)))
+
+
+_FORMULAS: dict[str, Formula] = {
+    "erf": ew.ERF,
+    "erfc": ew.ERFC,
+    "erfinv": ew.ERFINV,
+    "gammaln": ew.LGAMMA,
+    "digamma": ew.DIGAMMA,
+    "expit": smooth.SIGMOID,
+    "log_expit": lambda x: -smooth.LOGADDEXP(-x, 0),
+    "logit": _logit,
+    "ndtr": _ndtr,
+    "log_ndtr": in_double(_log_ndtr),
+    "xlogy": _times_log(ew.LOG),
+    "xlog1py": _times_log(ew.LOG1P),
+    "entr": _entr,
+    "expm1": ew.EXPM1,
+    "log1p": ew.LOG1P,
+    "exp2": ew.EXP2,
+    "cbrt": ew.CBRT,
+}
+
+
+def _apply(name: str, *args: Any, **options: Any) -> Any:
+    ufunc = getattr(sys.modules["scipy.special"], name)
+    return ufuncs.apply(ufunc, _FORMULAS[name], *args, **options)
+
+
+for _name in _FORMULAS:
+    lowers(f"scipy.special.{_name}")(functools.partial(_apply, _name))
+
+
+def _floats(x: Any) -> Tracer:
+    x = asarray(x)
+    need(x.dtype.kind != "c")
+    return asarray(x, inexact(x.dtype))
+
+
+def _peak(x: Tracer, axis: Any) -> Any:
+    return over_axes(x, to_axes(axis, x.ndim), True, smooth.peak)
+
+
+@lowers("scipy.special.softplus")
+def softplus(x: Any) -> Any:
+    return np.logaddexp(0, asarray(x))
+
+
+@lowers("scipy.special.logsumexp")
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    x = np.atleast_1d(_floats(a))
+    if b is None and not return_sign:
+        return over_axes(x, to_axes(axis, x.ndim), keepdims, smooth.logsumexp)
+    weights = asarray(
+        1 if b is None else b, inexact(common_dtype(asarray(a), operand(1 if b is None else b)))
+    )
+    x = np.where(weights == 0, -np.inf, asarray(x, weights.dtype))
+    peak = _peak(x, axis)
+    total = np.sum(weights * np.exp(x - peak), axis, keepdims=keepdims)
+    result = np.log(abs(total) if return_sign else total) + np.reshape(peak, total.shape)
+    return (result, np.sign(total)) if return_sign else result
+
+
+@lowers("scipy.special.softmax")
+def softmax(x: Any, axis: Any = None) -> Any:
+    x = _floats(x)
+    peak = np.max(x, axis, keepdims=True)
+    powers = np.exp(x - ufuncs.elementwise(smooth.STOP_GRADIENT, [peak], [x.dtype]))
+    return powers / np.sum(powers, axis, keepdims=True)
+
+
+@lowers("scipy.special.log_softmax")
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = _floats(x)
+    shifted = x - _peak(x, axis)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

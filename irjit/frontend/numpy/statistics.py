@@ -1,0 +1,237 @@
+"""Means, spreads and covariances, and their forms that skip NaN."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from irjit.frontend.errors import check
+from irjit.frontend.lowering import lowers
+from irjit.frontend.numpy.convert import (
+    asarray,
+    common_dtype,
+    deliver,
+    inexact,
+    need,
+    operand,
+    same_shapes,
+    to_axes,
+    widened,
+)
+from irjit.frontend.numpy.formulas import squared_magnitude
+from irjit.frontend.numpy.ufuncs import elementwise
+from irjit.frontend.tracer import Tracer, from_size
+from irjit.ir import sizes
+from irjit.ir.types import FLOAT64, DType, real_dtype
+
+
+def _count(a: Tracer, axis: Any, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        return from_size(sizes.product(a.sizes[k] for k in to_axes(axis, a.ndim)))
+    return np.sum(np.broadcast_to(asarray(where), a.shape), axis, keepdims=keepdims)
+
+
+def _divided(total: Any, count: Any) -> Any:
+    return np.true_divide(total, count).astype(total.dtype, copy=False)
+
+
+def _result_dtype(a: Tracer, dtype: Any) -> DType:
+    return inexact(a.dtype) if dtype is None else np.dtype(dtype)
+
+
+@lowers(np.mean, np.ndarray.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a = asarray(a)
+    dtype = _result_dtype(a, dtype)
+    total = np.sum(a, axis, widened(dtype), keepdims=keepdims, where=where)
+    result = _divided(total, _count(a, axis, keepdims, where)).astype(dtype, copy=False)
+    return deliver(result, out, "unsafe")
+
+
+@lowers(np.var, np.ndarray.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    a = asarray(a)
+    need(correction is None or ddof == 0)
+    ddof = ddof if correction is None else correction
+    dtype = _result_dtype(a, dtype)
+    deviation = a - (np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean)
+    squares = elementwise(squared_magnitude, [deviation], [deviation.dtype])
+    total = np.sum(squares, axis, real_dtype(dtype), keepdims=keepdims, where=where)
+    freedom = _count(a, axis, keepdims, where) - ddof
+    return deliver(_divided(total, freedom * (freedom > 0)), out, "unsafe")
+
+
+def _root_of(
+    variance: Any,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    result = variance(a, axis, dtype, None, *args, **options)
+    return deliver(np.sqrt(result).astype(result.dtype, copy=False), out, "unsafe")
+
+
+lowers(np.std, np.ndarray.std)(functools.partial(_root_of, var))
+
+
+@lowers(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    a = asarray(a)
+    return deliver(np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims), out)
+
+
+@lowers(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    count = np.sum(asarray(a, bool), axis, np.intp, keepdims=keepdims)
+    # Older NumPy gives a Python int for a whole array.
+    is_python = axis is None and not keepdims and type(np.count_nonzero(0)) is int
+    return count.item() if is_python else count
+
+
+@lowers(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = asarray(a)
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        scale = asarray(_count(a, axis, keepdims, True), result.dtype)
+    else:
+        weights = asarray(weights)
+        dtype = np.result_type(a.dtype, weights.dtype, *[FLOAT64] * (a.dtype.kind in "biu"))
+        need(axis is not None or weights.ndim == a.ndim)
+        axes = to_axes(None if weights.ndim == a.ndim else axis, a.ndim)
+        last = np.moveaxis(a, axes, range(-len(axes), 0))
+        message = "Shape of weights must be consistent with shape of a along specified axis."
+        same_shapes(
+            [np.broadcast_to(asarray(0), last.shape[a.ndim - len(axes) :]).node, weights.node],
+            message,
+        )
+        weights = np.moveaxis(weights[(None,) * (a.ndim - len(axes))], range(-len(axes), 0), axes)
+        scale = np.sum(weights, axis, dtype, keepdims=keepdims)
+        check(
+            np.all(scale != 0).node, ZeroDivisionError, "Weights sum to zero, can't be normalized"
+        )
+        result = np.sum(np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / scale
+    return (result, np.broadcast_to(scale, result.shape).copy()[()]) if returned else result
+
+
+def _without_nan(a: Any, replacement: Any) -> Tracer:
+    a = asarray(a)
+    return np.where(np.isnan(a), replacement, a) if a.dtype.kind in "fc" else a
+
+
+def _skipping_nan(function: Any, neutral: Any, a: Any, *args: Any, **options: Any) -> Any:
+    return function(_without_nan(a, neutral), *args, **options)
+
+
+lowers(np.nansum)(functools.partial(_skipping_nan, np.sum, 0))
+lowers(np.nanprod)(functools.partial(_skipping_nan, np.prod, 1))
+lowers(np.nancumsum)(functools.partial(_skipping_nan, np.cumsum, 0))
+lowers(np.nancumprod)(functools.partial(_skipping_nan, np.cumprod, 1))
+
+
+def _position_skipping_nan(
+    function: Any, neutral: float, a: Any, axis: Any = None, *args: Any, **options: Any
+) -> Any:
+    a = asarray(a)
+    position = function(_without_nan(a, neutral), axis, *args, **options)
+    check(np.all(np.any(~np.isnan(a), axis)).node, ValueError, "All-NaN slice encountered")
+    return position
+
+
+lowers(np.nanargmax)(functools.partial(_position_skipping_nan, np.argmax, -np.inf))
+lowers(np.nanargmin)(functools.partial(_position_skipping_nan, np.argmin, np.inf))
+
+
+def _known(a: Tracer, where: Any) -> Any:
+    return ~np.isnan(a) & where if a.dtype.kind in "fc" else where
+
+
+@lowers(np.nanmean)
+def nanmean(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
+    a = asarray(a)
+    return mean(a, *args, where=_known(a, where), **options)
+
+
+@lowers(np.nanvar)
+def nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a = asarray(a)
+    known = _known(a, where)
+    result = var(a, axis, dtype, None, ddof, keepdims, where=known)
+    if a.dtype.kind in "fc":
+        result = np.where(_count(a, axis, keepdims, known) > ddof, result, np.nan)[()]
+    return deliver(result, out, "unsafe")
+
+
+lowers(np.nanstd)(functools.partial(_root_of, nanvar))
+
+
+@lowers(np.cov)
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    *,
+    dtype: Any = None,
+) -> Tracer:
+    given = [asarray(x) for x in ([m] if y is None else [m, y])]
+    need(all(x.ndim <= 2 for x in given))
+    dtype = common_dtype(*given, operand(np.float64(0))) if dtype is None else dtype
+    tables = [np.atleast_2d(asarray(x, dtype)) for x in given]
+    if not rowvar:
+        need(all(x.ndim < 2 or x.sizes[0] != 1 for x in given))  # NumPy's versions differ there
+        tables = [table.T if x.ndim == 2 else table for x, table in zip(given, tables)]
+    # Observations stay outermost in memory if they came that way.
+    table = tables[0] if y is None else np.concatenate(tables)
+    need(table.sizes[0] != 0)
+    freedom = table.shape[1] - (int(not bias) if ddof is None else ddof)
+    centred = table - table.mean(axis=1, keepdims=True)
+    scale = np.true_divide(1, asarray(freedom * (freedom > 0)))
+    products = (centred @ np.conjugate(centred).T * scale).astype(dtype, copy=False)
+    return np.squeeze(products)
+
+
+@lowers(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    need(c.dtype.kind == "f")
+    spread = np.sqrt(np.diagonal(c))
+    return np.clip(c / spread[:, None] / spread, -1, 1)

@@ -43,8 +43,9 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 
-def _add_passes(passes: llvm.ModulePassManager) -> None:
+def _few_passes() -> llvm.ModulePassManager:
     """Code arrives vectorised and unrolled, so a few clean-ups do all that O2 would."""
+    passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
@@ -52,6 +53,7 @@ def _add_passes(passes: llvm.ModulePassManager) -> None:
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
     passes.add_global_dead_code_eliminate_pass()
+    return passes
 
 
 @functools.cache
@@ -89,25 +91,26 @@ def _machine(target: Processor, level: int = 2) -> llvm.TargetMachine:
 
 
 @contextmanager
-def _optimized(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+def optimized(
+    text: str, machine: llvm.TargetMachine, thorough: bool = False
+) -> Iterator[llvm.ModuleRef]:
     with (
         llvm.create_context() as context,  # a shared one would only ever grow
         llvm.parse_assembly(text + _LIBRARY_CALLS_BY_TABLE, context) as module,
     ):
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # LLVM aborts the process on a faulty module
-        _run_passes(module, machine)
+        _run_passes(module, machine, thorough)
         for function in module.functions:
             if function.is_declaration:
                 function.add_function_attribute("nonlazybind")
         yield module
 
 
-def _run_passes(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    passes = llvm.create_new_module_pass_manager()
+def _run_passes(module: llvm.ModuleRef, machine: llvm.TargetMachine, thorough: bool) -> None:
     with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder:
+        passes = builder.getModulePassManager() if thorough else _few_passes()
         try:
-            _add_passes(passes)
             passes.run(module, builder)
         finally:  # llvmlite never frees a pass manager by itself
             llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
@@ -115,13 +118,13 @@ def _run_passes(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 
 
 def optimized_text(text: str, target: Processor) -> str:
-    with _optimized(text, _machine(target)) as module:
+    with optimized(text, _machine(target)) as module:
         return str(module)
 
 
 def assembly(text: str, target: Processor) -> str:
     machine = _machine(target)
-    with _optimized(text, machine) as module:
+    with optimized(text, machine) as module:
         return machine.emit_assembly(module)
 
 
@@ -137,7 +140,7 @@ def object_code(text: str, target: Processor, level: int = 2) -> bytes:
 
     def emit() -> bytes:
         machine = _machine(target, level)
-        with _optimized(text, machine) as module:
+        with optimized(text, machine) as module:
             return machine.emit_object(module)
 
     features = " ".join(sorted(target.features))

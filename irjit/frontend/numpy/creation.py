@@ -30,6 +30,7 @@ from irjit.frontend.numpy.convert import (
     to_shape,
     to_size,
 )
+from irjit.frontend.numpy.indexing import step_count
 from irjit.frontend.tracer import NumpyScalar, Traced, Tracer, from_node, from_size, laid_out
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
@@ -183,10 +184,10 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 
 def _integer_count(start: Size, stop: Size, step: Size) -> Size:
     check(negated(equal(step, 0)), ZeroDivisionError, "division by zero")
-    if sizes.known_le(step, 0):
-        start, stop, step = stop, start, -step
-    presume(at_most(0, step), [step], "a negative step")
-    return to_length(sizes.ceil_divide(sizes.maximum(stop - start, 0), sizes.maximum(step, 1)))
+    up, down = step_count(stop - start, step), step_count(start - stop, -step)
+    if sizes.known_le(0, step) or sizes.known_le(step, 0):
+        return to_length(up if sizes.known_le(0, step) else down)
+    return to_length(ew.SELECT(at_most(0, step), *map(build.size_value, (up, down))).dim)
 
 
 def _float_count(start: Any, stop: Any, step: Any) -> Size:

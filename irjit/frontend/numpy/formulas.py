@@ -113,8 +113,10 @@ def power(x: Node, exponent: Node) -> Node:
     if ops.is_fill(exponent):
         if exponent.attrs["value"] == 2:
             return x * x
-        if exponent.attrs["value"] == 0.5 and x.shape:
-            return ew.SQRT(x)
+        if exponent.attrs["value"] == 0.5:
+            is_array_loop = x.shape or x.dtype.kind == "c"
+            # Scalars go through C's `pow`, which differs from the root at -0.0 and -infinity.
+            return ew.SQRT(x) if is_array_loop else ew.SQRT(ew.SELECT(isinf(x), math.inf, x + 0.0))
         if exponent.attrs["value"] == -1 and x.dtype.kind == "f":
             return 1 / x
     return ew.POW(x, exponent)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irjit.frontend.cell import snapshot, unravel
-from irjit.frontend.errors import all_of, any_of, at_most, check, equal, negated, presume
+from irjit.frontend.errors import all_of, any_of, at_most, check, equal, negated
 from irjit.frontend.lowering import call, lowers
 from irjit.frontend.numpy import masks
 from irjit.frontend.numpy.broadcasting import common_shape, fitted, stretched
@@ -94,15 +94,29 @@ def slice_range(part: slice, length: Size) -> tuple[Size, Size, Size]:
         return taken.start if taken else 0, len(taken), taken.step
     step = 1 if step is None else step
     check(negated(equal(step, 0)), ValueError, "slice step cannot be zero")
-    if sizes.known_le(step, 0):
+
+    def backwards() -> tuple[Size, Size]:
         first = length - 1 if start is None else _clamped(start, length, -1)
         end = -1 if stop is None else _clamped(stop, length, -1)
-        return first, sizes.ceil_divide(sizes.maximum(first - end, 0), -step), step
-    presume(at_most(0, step), [step], "a negative slice step")
-    first = 0 if start is None else _clamped(start, length, 0)
-    end = length if stop is None else _clamped(stop, length, 0)
-    step = sizes.maximum(step, 1)
-    return first, sizes.ceil_divide(sizes.maximum(end - first, 0), step), step
+        return first, step_count(first - end, -step)
+
+    def forwards() -> tuple[Size, Size]:
+        first = 0 if start is None else _clamped(start, length, 0)
+        end = length if stop is None else _clamped(stop, length, 0)
+        return first, step_count(end - first, step)
+
+    rises = at_most(1, step) if not sizes.known_le(0, step) else True
+    if isinstance(rises, bool):
+        return *(forwards() if rises else backwards()), step
+    first, count = (
+        ew.SELECT(rises, *map(build.size_value, x)) for x in zip(forwards(), backwards())
+    )
+    return first.dim, ops.ASSUME(count, bounds=(0, length)).dim, step
+
+
+def step_count(span: Size, step: Size) -> Size:
+    """How many steps start within `span`, if the step is positive."""
+    return sizes.ceil_divide(sizes.maximum(span, 0), sizes.maximum(step, 1))
 
 
 def _clamped(bound: Size, length: Size, least: int) -> Size:
@@ -185,14 +199,14 @@ def _consumed(entry: Any) -> int:
 
 def locate(x: Tracer, key: Any) -> Indexed:
     entries = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
-    used = sum(map(_consumed, entries))
+    used = sum(_consumed(entry) for entry in entries)
     if sum(entry is ... for entry in entries) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if used > x.ndim:
         message = f"array is {x.ndim}-dimensional, but {used} were indexed"
         raise IndexError(f"too many indices for array: {message}")
     found = Indexed(x)
-    map, base_shape = x.window.map, x.sizes
+    base_shape, map = x.sizes, x.window.map
     axis = source = 0  # in the view so far, and in `x`
     advanced: list[int] = []  # positions in the key
     for position, entry in enumerate(entries):

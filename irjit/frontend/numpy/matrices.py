@@ -15,7 +15,6 @@ from irjit.frontend.numpy.convert import (
     need,
     operand,
     same_size,
-    shape_of,
     to_axes,
     to_dtype,
     to_int,
@@ -24,6 +23,7 @@ from irjit.frontend.numpy.convert import (
     to_size,
 )
 from irjit.frontend.numpy.creation import counting
+from irjit.frontend.numpy.picking import cycled
 from irjit.frontend.tracer import Tracer, laid_out
 from irjit.ir import build, sizes
 from irjit.ir import elementwise as ew
@@ -148,11 +148,8 @@ lowers(np.diagflat)(lambda v, k=0: diag(np.reshape(asarray(v), -1), k))
 @lowers(np.fill_diagonal)
 def fill_diagonal(a: Tracer, val: Any) -> None:
     need(isinstance(a, Tracer) and a.ndim == 2)
-    target, value = _diagonal_view(a, 0, (0, 1)), operand(val)
-    if shape_of(value) not in ((), target.sizes):
-        need(sizes.known_lt(0, value.type.size))
-        value = np.resize(value, target.shape)
-    target[...] = value
+    target = _diagonal_view(a, 0, (0, 1))
+    target[...] = cycled(operand(val), target.sizes)
 
 
 @lowers(np.vander)

@@ -259,12 +259,11 @@ def _quantile(
         place = np.clip(_place(share, count, method), 0, count - 1)
         if method in (*_ROUNDINGS, "inverted_cdf"):
             return _ranked(rows, place)
-        low, high = (
-            _ranked(rows, k).astype(dtype)
-            for k in (np.floor(place), np.minimum(np.floor(place) + 1, count - 1))
-        )
-        part = (place - np.floor(place)).astype(dtype)
-        return np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+        below = np.floor(place)
+        low, high = _ranked(rows, below), _ranked(rows, np.minimum(below + 1, count - 1))
+        part = (place - below).astype(dtype)
+        gap = np.subtract(high, low, dtype=inexact(rows.dtype))
+        return np.where(part < 0.5, low + gap * part, high - gap * (1 - part))
 
     return _order_statistic(
         interpolated, function.__name__.startswith("nan"), a, axis, out, keepdims

@@ -102,4 +102,4 @@ def _repeated(x: Node, axis: int, before: Size, after: Size, mode: str) -> Node:
         return _joined([start, x, end], axis)
     period = n if mode == "wrap" else 2 * (n - skip)
     index = ew.MOD(ops.IOTA(length=before + n + after) - before, period)
-    return gather_along(x, ew.SELECT(index < n, index, (period - 1 + skip) - index), axis)
+    return gather_along(x, ew.SELECT(index < n, index, -index + (period - 1 + skip)), axis)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from irjit.frontend.cell import snapshot
-from irjit.frontend.errors import check, equal
+from irjit.frontend.errors import at_most, check, equal, presume
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy import indexing, masks
 from irjit.frontend.numpy.broadcasting import fitted
@@ -35,7 +35,7 @@ from irjit.frontend.tracer import PYTHON_TYPES, PythonScalar, Tracer, from_node
 from irjit.ir import build, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node
-from irjit.ir.sizes import Size
+from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import BOOL, INDEX
 
 
@@ -151,17 +151,21 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     return deliver(as_scalar_if_0d(chosen), out, "unsafe")
 
 
+def cycled(values: Any, shape: Shape) -> Any:
+    """The values in this shape. They repeat if there are too few, and a scalar stays as it is."""
+    given = shape_of(values)
+    if given in ((), shape):
+        return values
+    need(0 not in given)
+    presume(at_most(1, sizes.product(given)), [], "an empty array of values")
+    return np.resize(values, shape)
+
+
 def _put_flat(a: Tracer, index: Node, values: Any) -> None:
-    """Values repeat, or are left over, if there are not as many as indices."""
     source = asarray(values, a.dtype)
-    need(a.ndim and (not source.ndim or sizes.known_lt(0, source.type.size)))
+    need(a.ndim)
     index = flat(index)
-    if source.ndim:
-        source = (
-            np.reshape(source, -1)
-            if source.type.size == index.shape[0]
-            else np.resize(source, index.shape)
-        )
+    source = cycled(source, index.shape)
     a[tuple(map(asarray, indexing.unravel_nodes(index, a.sizes)))] = source
 
 
@@ -174,10 +178,7 @@ def put(a: Tracer, ind: Any, v: Any, mode: str = "raise") -> None:
 def putmask(a: Tracer, /, mask: Any, values: Any) -> None:
     source = operand(values)
     need(python_type(source) or np.can_cast(source.dtype, a.dtype))
-    if shape_of(source) not in ((), a.sizes):
-        need(sizes.known_lt(0, source.type.size))
-        source = np.resize(source, a.shape)
-    copyto(a, source, "unsafe", np.reshape(asarray(mask, bool), a.shape))
+    copyto(a, cycled(source, a.sizes), "unsafe", np.reshape(asarray(mask, bool), a.shape))
 
 
 @lowers(np.place)

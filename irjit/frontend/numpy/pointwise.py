@@ -24,11 +24,13 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.numpy.formulas import everywhere, isnan, parts
 from irjit.frontend.numpy.ufuncs import assign, elementwise
-from irjit.frontend.tracer import PythonScalar, Tracer
+from irjit.frontend.tracer import PythonScalar, Tracer, from_node, from_size
 from irjit.ir import build
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node
 from irjit.ir.types import BOOL
+
+_UNROLLED_DEGREE = 64
 
 
 def _limit(bound: Any, a: Tracer, is_upper: bool) -> Any:
@@ -174,9 +176,19 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 
 def _horner(coefficients: Tracer, x: Any, start: Any) -> Any:
-    for coefficient in coefficients:
-        start = start * x + coefficient
-    return start
+    need(coefficients.ndim)
+    count = coefficients.sizes[0]
+    if isinstance(count, int) and count <= _UNROLLED_DEGREE:
+        for coefficient in coefficients:
+            start = start * x + coefficient
+        return start
+
+    def step(i: Any, total: Node) -> list[Node]:
+        return [(from_node(total) * x + coefficients[from_size(i)]).node]
+
+    need(coefficients.ndim == 1)
+    first = node_as(start, common_dtype(start, coefficients))
+    return from_node(build.loop(count, [first], step)[0])
 
 
 @lowers(np.polyval)

@@ -70,10 +70,6 @@ def _has_no_real_power(x: Node, p: Node) -> Node:
     return undefined & isfinite(x) & isfinite(p)
 
 
-def _power(x: Node, p: Node) -> Node:
-    return x * x if ops.is_fill(p) and p.attrs["value"] == 2 else ew.POW(x, p)
-
-
 # The function, its formula, where it raises ValueError, and whether it can overflow.
 _FLOAT_FUNCTIONS: list[tuple[Any, Any, Any, bool]] = [
     (math.sqrt, ew.SQRT, lambda x: x < 0, False),
@@ -84,7 +80,7 @@ _FLOAT_FUNCTIONS: list[tuple[Any, Any, Any, bool]] = [
     (math.log2, ew.LOG2, lambda x: x <= 0, False),
     (math.log10, ew.LOG10, lambda x: x <= 0, False),
     (math.log1p, ew.LOG1P, lambda x: x <= -1, False),
-    (math.pow, _power, _has_no_real_power, True),
+    (math.pow, formulas.power, _has_no_real_power, True),
     (math.sin, ew.SIN, isinf, False),
     (math.cos, ew.COS, isinf, False),
     (math.tan, ew.TAN, isinf, False),

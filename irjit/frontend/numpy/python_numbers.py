@@ -11,7 +11,7 @@ import numpy as np
 
 from irjit.frontend.errors import all_of, any_of, at_most, check, equal, negated, presume
 from irjit.frontend.numpy.convert import PYTHON_NUMBERS, node_as, python_type, to_size
-from irjit.frontend.numpy.formulas import isfinite, isinf, scalar_product, truth
+from irjit.frontend.numpy.formulas import isfinite, isinf, power, scalar_product, truth
 from irjit.frontend.tracer import PythonScalar, from_size
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
@@ -289,7 +289,7 @@ def _power(widest: Any, base: Any, exponent: Any) -> Any:
     if widest is float and python_type(exponent) is float and not (known or 0.5).is_integer():
         is_real = ~((x < 0) & (x > -math.inf) & (ew.FLOOR(p) < p))
         presume(is_real, [], "a negative float to a fractional power, which is complex,")
-    result = _inexact(operator.mul, widest, x, x) if known == 2 else ew.POW(x, p)
+    result = scalar_product(x, x) if known == 2 and widest is complex else power(x, p)
     if known is None or not 0 <= abs(known) <= 1:
         overflowed = isinf(result) & isfinite(x) & isfinite(p)
         build.check(

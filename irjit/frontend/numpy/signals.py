@@ -218,8 +218,9 @@ def _filtered(
     dtype = common_dtype(image, kernel)
     need(image.ndim == kernel.ndim == 2 and mode in _MODES and dtype.kind != "b")
     padding = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}.get(boundary)
-    need(padding and sizes.known_lt(0, kernel.type.size) and dtype != np.float16)
-    spare = [n - 1 for n in kernel.sizes]
+    need(padding and dtype != np.float16 and 0 not in kernel.sizes)
+    presume(at_most(1, kernel.type.size), [], "an empty kernel")
+    spare = [sizes.maximum(n - 1, 0) for n in kernel.sizes]
     if mode == "valid":
         fits = all_of(*map(at_most, kernel.sizes, image.sizes))
         need(fits is not False)

@@ -1,3 +1,6 @@
+import mmap
+from pathlib import Path
+
 import pytest
 
 from irjit import config
@@ -10,3 +13,11 @@ def test_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, config.override(verify=True, cache_dir=cache):
         patch.setenv("IRJIT_CACHE_DIR", str(cache))
         yield
+
+
+@pytest.fixture
+def resident_bytes():
+    status = Path("/proc/self/statm")
+    if not status.exists():
+        pytest.skip("this system does not report resident memory")
+    return lambda: int(status.read_text().split()[1]) * mmap.PAGESIZE

@@ -28,11 +28,11 @@ _X86_LEVELS = {
     "avx512": Processor("x86-64-v4", _AVX512),
 }
 
-# With `nonlazybind`, this sends every outside call through the offset table. The other way, a
-# stub, needs table entries that LLVM's linker forgets to reserve memory for.
-_LIBRARY_CALLS_BY_TABLE = """
-!llvm.module.flags = !{!999999}
-!999999 = !{i32 7, !"RtLibUseGOT", i32 1}
+# LLVM's linker reserves too little memory for its table of outside functions, and then aborts.
+# It does reserve memory for a section that nothing refers to, and leaves that free for the table.
+_ROOM_FOR_THE_LINKER = """
+@irjit.room = private global [32768 x i8] zeroinitializer, section ".bss.room"
+@llvm.compiler.used = appending global [1 x ptr] [ptr @irjit.room], section "llvm.metadata"
 """
 
 # Held while compiling, so that no other thread forks a child with a compile half done.
@@ -96,14 +96,11 @@ def optimized(
 ) -> Iterator[llvm.ModuleRef]:
     with (
         llvm.create_context() as context,  # a shared one would only ever grow
-        llvm.parse_assembly(text + _LIBRARY_CALLS_BY_TABLE, context) as module,
+        llvm.parse_assembly(text, context) as module,
     ):
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # LLVM aborts the process on a faulty module
         _run_passes(module, machine, thorough)
-        for function in module.functions:
-            if function.is_declaration:
-                function.add_function_attribute("nonlazybind")
         yield module
 
 
@@ -140,7 +137,7 @@ def object_code(text: str, target: Processor, level: int = 2) -> bytes:
 
     def emit() -> bytes:
         machine = _machine(target, level)
-        with optimized(text, machine) as module:
+        with optimized(text + _ROOM_FOR_THE_LINKER * IS_X86, machine) as module:
             return machine.emit_object(module)
 
     features = " ".join(sorted(target.features))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from handwritten import VECTOR, build, doubling, matches
 
-from irjit.codegen.assembler import INT32, POINTER
+from irjit.codegen.assembler import INT32, POINTER, Function, Module
 from irjit.ir import interface as api
 from irjit.ir.interface import Argument, Attribute, Call, Constant, Container, Input, Item, Output
 from irjit.ir.types import ArrayType
@@ -222,6 +222,18 @@ def test_thousands_of_leaves_pass_through():
     f = build(api.Interface(1, (), guards, (), Container(list, tuple(reversed(places)))))
     leaves = [np.ones(1) for _ in places]
     assert list(map(id, f(leaves))) == list(map(id, reversed(leaves)))
+
+
+def test_code_may_call_hundreds_of_outside_functions():
+    symbols = {
+        f"outside{k}": ctypes.cast(ctypes.CDLL(None).labs, ctypes.c_void_p).value
+        for k in range(700)
+    }
+    f = Function(Module())
+    f.ret(sum(f.call(name, np.dtype(int), -1) for name in symbols))
+    f.define("total", np.dtype(int))
+    library = support.load(str(f.module), symbols)
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(library["total"])() == 700
 
 
 def test_code_that_calls_a_missing_function_is_refused():

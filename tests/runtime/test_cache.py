@@ -1,0 +1,125 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from irjit import config
+from irjit.runtime import cache
+
+
+@pytest.fixture
+def directory(tmp_path):
+    with config.override(cache_dir=tmp_path / "cache") as settings:
+        yield settings.cache_dir
+
+
+def is_a_hit(*ingredients, data=b"machine code"):
+    made = []
+    assert cache.fetch(lambda: made.append(1) or data, *ingredients) == data
+    return not made
+
+
+def test_only_the_same_ingredients_hit(directory):
+    assert not is_a_hit("ab", "c")
+    assert is_a_hit("ab", "c")
+    assert not is_a_hit("a", "bc")
+
+
+def test_the_directory_and_its_files_are_private(directory):
+    is_a_hit("key")
+    assert [path.stat().st_mode & 0o077 for path in (directory, *directory.iterdir())] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b"?" + b[1:]]
+)
+def test_a_damaged_file_is_a_miss_and_is_mended(directory, damage):
+    is_a_hit("key")
+    (path,) = directory.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert not is_a_hit("key")
+    assert is_a_hit("key")
+
+
+def test_a_file_under_another_key_is_a_miss(directory):
+    is_a_hit("one", data=b"1")
+    is_a_hit("two", data=b"2")
+    first, second = directory.iterdir()
+    os.rename(first, directory / "swap")
+    os.rename(second, first)
+    os.rename(directory / "swap", second)
+    assert not is_a_hit("one", data=b"1")
+
+
+def test_a_directory_that_others_may_write_is_not_used(directory):
+    is_a_hit("key")
+    directory.chmod(0o777)
+    assert not is_a_hit("key")
+
+
+def test_a_directory_that_cannot_be_made_only_costs_a_compile(tmp_path):
+    (tmp_path / "file").touch()
+    with config.override(cache_dir=tmp_path / "file" / "cache"):
+        assert not is_a_hit("key") and not is_a_hit("key")
+
+
+def test_a_full_disk_only_costs_a_compile(directory):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        hits = [is_a_hit("key"), is_a_hit("key")]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert hits == [False, False] and not list(directory.iterdir())
+
+
+def test_the_least_recently_used_files_go_first(directory):
+    with config.override(cache_bytes=3500):
+        for age, key in enumerate("abc"):
+            is_a_hit(key, data=bytes(1000))
+            os.utime(cache.entries()[-1][0], (age, age))
+        assert is_a_hit("a", data=bytes(1000))
+        is_a_hit("d", data=bytes(1000))
+        assert [is_a_hit(key, data=bytes(1000)) for key in "acdb"] == [True, True, True, False]
+
+
+def test_clearing_leaves_other_files_alone(directory):
+    is_a_hit("key")
+    (directory / "notes.txt").touch()
+    cache.clear()
+    assert [path.name for path in directory.iterdir()] == ["notes.txt"]
+
+
+FILL = """
+import os, pathlib, signal, sys
+import numpy as np, irjit
+
+if sys.argv[1] == "killed":
+    def die_halfway(path, target):
+        os.truncate(path, path.stat().st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    pathlib.Path.replace = die_halfway
+
+x = np.arange(100.0)
+for k in range(3):
+    assert (irjit.jit(lambda x, k: x * x + k)(x, k) == x * x + k).all()
+"""
+
+
+def test_processes_that_race_or_are_killed_leave_right_results(directory, tmp_path):
+    (tmp_path / "fill.py").write_text(FILL)
+
+    def statuses(*roles):
+        environment = os.environ | {"IRJIT_CACHE_DIR": str(directory)}
+        commands = [[sys.executable, tmp_path / "fill.py", role] for role in roles]
+        children = [subprocess.Popen(command, env=environment) for command in commands]
+        return [child.wait(120) for child in children]
+
+    assert statuses("killed") == [-signal.SIGKILL]
+    assert statuses(*["racing"] * 8) == [0] * 8
+    filled = {path: status.st_ino for path, status in cache.entries()}
+    assert statuses("reading") == [0]
+    assert {path: status.st_ino for path, status in cache.entries()} == filled

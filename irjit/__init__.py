@@ -7,7 +7,15 @@ __version__ = "0.1.0"
 
 # Each public name and the module that defines it, which is imported on first use.
 _HOMES = {
+    "CheckError": "irjit.debugging.check",
+    "debug_nans": "irjit.debugging.nans",
+    "FormatError": "irjit.storage.container",
+    "load": "irjit.storage.loading",
+    "save": "irjit.storage.saving",
     "config": "irjit.config",
+    "cuda": "irjit.cuda",
+    "DeviceArray": "irjit.cuda",
+    "to_device": "irjit.cuda",
     "jit": "irjit.function",
     "spec": "irjit.frontend.inputs",
     "TraceError": "irjit.ir.source",

@@ -11,6 +11,7 @@ from irjit import config, pipeline
 from irjit.codegen.abi import NativeCode
 from irjit.codegen.llvm import CpuTarget
 from irjit.ir import interface as api
+from irjit.ir import ops
 from irjit.ir.graph import Graph
 from irjit.runtime import dispatch, loader
 
@@ -40,6 +41,22 @@ class Trace:
     @functools.cached_property
     def code(self) -> NativeCode:
         return pipeline.generate(self.optimized, self.target)
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a call may change anything but its arguments."""
+        effects = [node for node in self.graph.walk() if node.op.effect]
+        written = {node.operands[0] for node in effects if node.op is ops.STORE}
+        origins = (
+            x.origin for x, p in zip(self.interface.inputs, self.graph.params) if p in written
+        )
+        return (
+            bool(self.interface.effects or self.interface.cleanups)
+            or any(node.op not in (ops.CHECK, ops.STORE) for node in effects)
+            or any(
+                isinstance(x, api.Call) or isinstance(api.root(x), api.Constant) for x in origins
+            )
+        )
 
     def llvm(self, optimized: bool = False) -> str:
         """The LLVM IR as irjit wrote it, or as LLVM's own passes leave it."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, overload
 
-from irjit import config, tracebacks
+from irjit import config, pickling, tracebacks
 from irjit.compilation import Options, Trace
 from irjit.frontend import calling
 from irjit.frontend import trace as frontend
@@ -25,7 +26,16 @@ R = TypeVar("R")
 class Jitted(dispatch.Dispatcher, Generic[P, R]):
     """A function that is compiled for the arguments that it meets."""
 
-    __slots__ = ("__dict__", "__weakref__", "_compiles", "_history", "options")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_compiles",
+        "_history",
+        "_has_state",
+        "_token",
+        "_twin",
+        "options",
+    )
     __wrapped__: Callable[P, R]
     if TYPE_CHECKING:
 
@@ -37,6 +47,9 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
         copied = ["__dict__"] if isinstance(function, types.FunctionType) else []
         functools.update_wrapper(self, function, updated=copied)
         self.options, self._compiles, self._history = options, 0, frontend.History()
+        self._has_state = False  # whether a call may change anything but its arguments
+        self._token = os.urandom(16)  # which its pickled copies share
+        self._twin: types.FunctionType | None = None
 
     def clear_cache(self) -> None:
         """Drop every compiled version."""
@@ -48,6 +61,19 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<jitted {self._name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce(self, _remake)
+
+    def __copy__(self, memo: object = None) -> Jitted[P, R]:
+        return self  # as with a plain function
+
+    __deepcopy__ = __copy__
+
+    @property
+    def _alias(self) -> types.FunctionType:
+        self._twin = self._twin or pickling.alias(self.__wrapped__)  # type: ignore[arg-type]
+        return self._twin
 
     @property
     def _name(self) -> str:
@@ -74,7 +100,7 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
             if self._compiles != compiles:  # another thread may have done the work
                 return self
             try:
-                version = self._trace(args, kwargs, self._history).load()
+                version = self._load(self._trace(args, kwargs, self._history))
             except Exception as error:
                 tracebacks.shorten(error)
                 raise
@@ -82,12 +108,28 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
             self._compiles += 1
         return dispatch.callable_for(version, self._refuse_as_unstable)
 
+    def _load(self, trace: Trace) -> dispatch.Version:
+        self._has_state |= trace.has_state
+        if config.current().debug_nans:
+            from irjit.debugging import nans
+
+            return trace.load(nans.tracking_code(trace.graph))
+        if self.options.check:
+            from irjit.debugging.check import CheckedCall
+
+            return CheckedCall(self.__wrapped__, trace).version()
+        return trace.load()
+
     def _refuse_as_unstable(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
             f"the code just compiled for {self._name} does not apply to this very call: something "
             "that it reads has changed meanwhile, or is a new object each time. "
             "Pass that value as an argument."
         )
+
+
+def _remake(function: Callable[P, R], options: Options) -> Jitted[P, R]:
+    return Jitted(function, options)
 
 
 @overload

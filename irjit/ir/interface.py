@@ -156,6 +156,25 @@ class Call:
 Recipe: TypeAlias = Place | Output | Container | Call
 
 
+def replacing_places(replace: Callable[[Place], Recipe]) -> Callable[[Any], Any]:
+    """A function that rewrites recipes. What they shared before, they share afterwards."""
+    done: dict[Recipe, Recipe] = {}
+
+    def rewrite(recipe: Recipe) -> Recipe:
+        if recipe not in done:
+            if isinstance(recipe, Container):
+                done[recipe] = Container(
+                    recipe.type, tuple(map(rewrite, recipe.items)), recipe.keys
+                )
+            elif isinstance(recipe, Call):
+                done[recipe] = Call(recipe.function, tuple(map(rewrite, recipe.arguments)))
+            else:
+                done[recipe] = recipe if isinstance(recipe, Output) else replace(recipe)
+        return done[recipe]
+
+    return rewrite
+
+
 @dataclass(frozen=True)
 class Input:
     """What one parameter of the graph is given.

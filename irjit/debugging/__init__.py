@@ -1,0 +1,1 @@
+"""Finding what went wrong: `jit(check=True)` and `debug_nans`."""

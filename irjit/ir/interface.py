@@ -214,3 +214,17 @@ class RemoteArray:
     def _viewed_as(self, layout: Any) -> RemoteArray:
         """Another view of the same memory. `np.asarray` fetches its values."""
         raise NotImplementedError
+
+
+REMOTE_LAYOUT = "_remote_layout"
+
+
+def placements(interface: Interface) -> dict[Place, Any]:
+    """The `_placement` of each `RemoteArray` that a call reads."""
+    found = {}
+    for guard in interface.guards:
+        match guard:
+            case Is(Attribute(place, "_placement"), Constant(placement)):
+                if hasattr(placement, "is_aligned"):
+                    found[place] = placement
+    return found

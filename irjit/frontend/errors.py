@@ -32,6 +32,10 @@ class Unsupported(TraceError):
         super().__init__(_located(f"{what} cannot be compiled", "Wrap it in irjit.callback."))
 
 
+class Declined(ValueError):
+    """A lowering met a call that is either wrong or beyond it. The table finds out which."""
+
+
 class NeedsValue(TraceError):
     """Tracing needs the values of `nodes`. The interpreter pins arguments or unrolls a loop."""
 
@@ -51,10 +55,11 @@ def check(
     """Raise `error(message.format(*values))` unless `ok`: now if that is certain, else later."""
     if ok is True:
         return
-    if ok is False and all(isinstance(value, int) for value in values):
+    if ok is not False or not all(isinstance(value, int) for value in values):
+        shown = [x if isinstance(x, Node) else build.size_value(x) for x in values]
+        build.check(as_condition(ok), Failure(error, message), *shown, guard=guard)
+    if ok is False:  # A check just made fires first, with the run's own numbers.
         raise error(message.format(*values))
-    shown = [x if isinstance(x, Node) else build.size_value(x) for x in values]
-    build.check(as_condition(ok), Failure(error, message), *shown, guard=guard)
 
 
 def presume(ok: Node | bool, deciding: Iterable[Size], otherwise: str) -> None:

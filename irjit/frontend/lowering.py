@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from irjit.frontend.errors import Unsupported
+from irjit.frontend.errors import Declined, Unsupported
 from irjit.ir.ops import IRError
 
 Lowering = Callable[..., Any]
@@ -100,19 +100,21 @@ def _lower(function: Any, lowering: Lowering, /, *args: Any, **kwargs: Any) -> A
         return lowering(*args, **kwargs)
     except (ValueError, TypeError, IndexError, IRError) as error:
         ours = error
-    real = _real_error(function, args, kwargs)
-    if real is None:
-        raise Unsupported(f"this form of {_name(function)}") from ours
-    raise real.with_traceback(None)
+    real, again = (_real_error(function, args, kwargs, variant) for variant in (0, 1))
+    if real is not None and repr(real) == repr(again):  # so the stand-ins are not to blame
+        raise real.with_traceback(None)
+    if isinstance(ours, type(real)) and not isinstance(ours, (Declined, TypeError)):
+        raise ours.with_traceback(None)
+    raise Unsupported(f"this form of {_name(function)}") from ours
 
 
-def _real_error(function: Any, args: Any, kwargs: dict[str, Any]) -> Exception | None:
+def _real_error(function: Any, args: Any, kwargs: dict[str, Any], variant: int) -> Exception | None:
     def stand_in(x: Any) -> Any:
         if type(x) in (tuple, list):
             return type(x)(map(stand_in, x))
         if isinstance(x, np.ndarray):
             return x.copy()
-        return x.stand_in() if hasattr(type(x), "stand_in") else x
+        return x.stand_in(variant) if hasattr(type(x), "stand_in") else x
 
     call = function.__get__ if hasattr(type(function), "__set__") else function
     try:

@@ -53,11 +53,17 @@ class Traced:
     def python_type(self) -> Any:
         raise NotImplementedError
 
-    def stand_in(self) -> Any:
-        """A plain value of this type, for asking NumPy or Python what it would do."""
+    def stand_in(self, variant: int = 0) -> Any:
+        """A plain value of this type, for asking NumPy or Python what it would do.
+
+        Variant 1 makes other guesses at all that is known only at run time.
+        """
         known = known_value(self.node)
         if known is None:
-            known = np.zeros([nominal(n) for n in self.type.shape], self.type.dtype)
+            known = np.zeros([nominal(n, variant) for n in self.type.shape], self.type.dtype)
+            if variant:
+                known[...] = np.random.default_rng(0).uniform(0.1, 1, known.shape)
+                known += known == 0
         return _as_kind(known, self.kind)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -207,8 +213,8 @@ class Tracer(NumpyValue):
         else:
             object.__setattr__(self, name, value)
 
-    def stand_in(self) -> Any:
-        array = super().stand_in()
+    def stand_in(self, variant: int = 0) -> Any:
+        array = super().stand_in(variant)
         array.flags.writeable = self.writeable
         return array
 
@@ -269,8 +275,9 @@ class PythonScalar(Traced):
     def python_type(self) -> Any:
         return PYTHON_TYPES[self.type.dtype.kind]
 
-    def stand_in(self) -> Any:
-        return nominal(self.held) if self.python_type is int else super().stand_in()
+    def stand_in(self, variant: int = 0) -> Any:
+        is_int = self.python_type is int
+        return nominal(self.held, variant) if is_int else super().stand_in(variant)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.python_type, name):
@@ -334,6 +341,6 @@ def _as_kind(value: Any, kind: Kind) -> Any:
     )
 
 
-def nominal(size: Size) -> int:
+def nominal(size: Size, variant: int = 0) -> int:
     """A typical value of `size`, for choices that only need to be plausible."""
-    return int(sizes.substitute(size, lambda variable: 12))  # type: ignore[arg-type]
+    return int(sizes.substitute(size, lambda variable: 12 + 6 * variant))  # type: ignore[arg-type]

@@ -5,6 +5,8 @@ import scipy.signal
 import scipy.special as sp
 from numpy.lib.stride_tricks import sliding_window_view
 
+from irjit import top_k
+
 CREATION = [
     lambda v: (
         np.zeros(v.shape),
@@ -479,6 +481,7 @@ REDUCTIONS = [
 ]
 
 ORDER = [
+    lambda holes, grid, mask: (top_k(holes, 2), top_k(grid, 5, axis=1), top_k(mask, 3, axis=0)),
     lambda holes, odd: (
         np.sort(holes),
         np.sort(holes, 0),

@@ -1,7 +1,12 @@
 import itertools
 
-from arrays.against_numpy import both_sizes, fails, succeeds, table
+import numpy as np
+import pytest
+from arrays.against_numpy import assert_same, both_sizes, fails, inf, nan, succeeds, table
 from arrays.function_tables import ERRORS, TOPICS
+from reference import reference_jit
+
+import irjit
 
 CALLS = list(itertools.chain(*TOPICS))
 
@@ -21,3 +26,16 @@ def test_error_has_numpys_type_and_words(function):
 @table(*ERRORS)
 def test_error_with_run_time_sizes_has_numpys_type(function):
     fails(function, "open")
+
+
+@pytest.mark.parametrize("k", [0, 1, 4, 9, 12])
+def test_top_k_puts_nan_first_and_keeps_ties_in_order(k):
+    x = np.array([1, -inf, 3, nan, 3, -inf, 0, 1, nan, -inf, 2, 3])
+    order = [3, 8, 2, 4, 11, 10, 0, 7, 6, 1, 5, 9][:k]
+    for top_k in (irjit.top_k, reference_jit(lambda x, k: irjit.top_k(x, k))):
+        assert_same(top_k(x, k), (x[order], np.array(order, int)))
+
+
+def test_top_k_of_more_than_there_are_raises():
+    with pytest.raises(ValueError, match="cannot take 4 entries from an axis of length 3"):
+        irjit.top_k(np.ones(3), 4)

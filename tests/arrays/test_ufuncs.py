@@ -41,8 +41,8 @@ def test_ufunc_on_the_edge_values_of_each_dtype(ufunc):
 def test_integers_compare_by_value_whatever_their_types(ufunc):
     signed, unsigned = edge_values(np.dtype("i8")), edge_values(np.dtype("u8"))
     agrees(lambda a, b: (ufunc(a, b), ufunc(b, a)), signed[:, None], unsigned)
-    for number in (-1, 300, 2**63, -(2**70)):
-        agrees(lambda a, b: (ufunc(a, number), ufunc(number, b)), unsigned.astype("u1"), signed)
+    numbers = (-1, 300, 2**63, -(2**70))
+    agrees(lambda a, b: [(ufunc(a, n), ufunc(n, b)) for n in numbers], np.uint8(unsigned), signed)
 
 
 @both_sizes

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from irjit.frontend.cell import snapshot
 from irjit.frontend.constants import known_value
-from irjit.frontend.errors import Unsupported, all_of, at_most, check, equal
+from irjit.frontend.errors import Declined, Unsupported, all_of, at_most, check, equal
 from irjit.frontend.tracer import (
     NumpyScalar,
     NumpyValue,
@@ -38,7 +38,7 @@ _SEQUENCES = (list, tuple)
 def need(holds: Any) -> None:
     """Give up on a call that is wrong, or that is not lowered. The table tells which it was."""
     if not holds:
-        raise ValueError("this call is not valid")
+        raise Declined("this call is not valid")
 
 
 def to_dtype(dtype: Any) -> DType:
@@ -267,8 +267,11 @@ def to_length(x: Any, message: str = "negative dimensions are not allowed") -> S
 
 def items(x: Any) -> list[Any]:
     """The entries of an argument that may be one number or several."""
-    is_sequence = isinstance(x, (*_SEQUENCES, range)) or getattr(x, "ndim", 0)
-    return list(x) if is_sequence else [x]
+    return list(x) if is_sequence(x) else [x]
+
+
+def is_sequence(x: Any) -> bool:
+    return isinstance(x, (*_SEQUENCES, range)) or getattr(x, "ndim", 0) > 0
 
 
 def to_shape(shape: Any) -> Shape:

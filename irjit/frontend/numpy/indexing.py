@@ -90,7 +90,7 @@ def slice_range(part: slice, length: Size) -> tuple[Size, Size, Size]:
         message = "slice indices must be integers or None or have an __index__ method"
         raise TypeError(message) from None
     if not any(isinstance(x, Dim) for x in (start, stop, step, length)):
-        taken = range(length)[start:stop:step]  # type: ignore[arg-type]
+        taken = range(length)[start:stop:step]  # type: ignore[arg-type, index]
         return taken.start if taken else 0, len(taken), taken.step
     step = 1 if step is None else step
     check(negated(equal(step, 0)), ValueError, "slice step cannot be zero")

@@ -6,8 +6,6 @@ import functools
 import itertools
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.errors import all_of, at_most, check, equal
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.broadcasting import fitted
@@ -37,6 +35,7 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.numpy.creation import arange, counting, linspace
 from irjit.frontend.numpy.formulas import everywhere
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.views import at_least
 from irjit.frontend.tracer import Tracer, from_size, laid_out
 from irjit.ir import build, ops, sizes

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.constants import known_value
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import (
@@ -23,6 +21,7 @@ from irjit.frontend.numpy.convert import (
     to_size,
 )
 from irjit.frontend.numpy.creation import counting
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.picking import cycled
 from irjit.frontend.tracer import Tracer, laid_out
 from irjit.ir import build, sizes
@@ -55,7 +54,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Tracer:
 
 def _lower_mask(m: Tracer, k: Any) -> Tracer:
     need(m.ndim)
-    return tri(*m.sizes[-2:], k=k, dtype=bool)
+    return tri(m.sizes[-2:][0], m.sizes[-1], k, bool)
 
 
 @lowers(np.tril)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.errors import all_of, any_of, at_most, check, equal
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.broadcasting import common_shape, stretched
@@ -30,6 +28,7 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.numpy.formulas import isnan
 from irjit.frontend.numpy.joining import flat_unless
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.tracer import Tracer, from_node, laid_out
 from irjit.ir import build, ops, ordering, sizes
 from irjit.ir import elementwise as ew

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.errors import any_of, at_most, check, equal
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import (
     asarray,
+    is_sequence,
+    items,
     layout,
     need,
     operand,
@@ -18,6 +18,7 @@ from irjit.frontend.numpy.convert import (
     to_length,
 )
 from irjit.frontend.numpy.joining import along, gather_along
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.tracer import Tracer, from_size, laid_out
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
@@ -33,12 +34,8 @@ _REPEATING = ("edge", "wrap", "reflect", "symmetric")
 
 def _pairs(given: Any, ndim: int) -> list[tuple[Any, Any]]:
     """A value for the start and the end of each axis. Traced ints stay as they are."""
-
-    def entries(x: Any) -> Any:
-        return list(x) if isinstance(x, (list, tuple)) or getattr(x, "ndim", 0) else None
-
-    rows = entries(given) or [given]
-    rows = [entries(row) for row in rows] if entries(rows[0]) else [rows]
+    rows = items(given)
+    rows = [items(row) for row in rows] if rows and is_sequence(rows[0]) else [rows]
     need(len(rows) in (1, ndim) and all(row and len(row) in (1, 2) for row in rows))
     return [(row[0], row[-1]) for row in rows] * (ndim if len(rows) == 1 else 1)
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.cell import snapshot
 from irjit.frontend.errors import at_most, check, equal, presume
 from irjit.frontend.lowering import lowers
@@ -30,6 +28,7 @@ from irjit.frontend.numpy.convert import (
 from irjit.frontend.numpy.creation import counting
 from irjit.frontend.numpy.formulas import everywhere, truth
 from irjit.frontend.numpy.joining import flat_unless, gather_along
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ufuncs import elementwise
 from irjit.frontend.tracer import PYTHON_TYPES, PythonScalar, Tracer, from_node
 from irjit.ir import build, sizes

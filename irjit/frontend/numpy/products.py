@@ -7,8 +7,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.broadcasting import common_shape, stretched
 from irjit.frontend.numpy.convert import (
@@ -27,6 +25,7 @@ from irjit.frontend.numpy.convert import (
     to_dtype,
     widened,
 )
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.tracer import Tracer, concrete, nominal
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
@@ -36,6 +35,7 @@ from irjit.ir.sizes import Size
 from irjit.ir.types import BOOL, FLOAT32, DType
 
 Labels = Sequence[Hashable]
+_FEW_ROWS = 64
 _CORE_MISMATCH = (
     "matmul: Input operand 1 has a mismatch in its core dimension 0, with gufunc signature "
     "(n?,k),(k,m?)->(n?,m?) (size {} is different from {})"
@@ -63,8 +63,13 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     depth = same_size([a.shape[-1], b.shape[-2]], _CORE_MISMATCH, b.shape[-2], a.shape[-1])
     batch = common_shape(a.shape[:-2], b.shape[:-2])
     a = stretched(conformed(a, (*a.shape[:-1], depth)), (*batch, a.shape[-2], depth))
-    b = stretched(conformed(b, (*b.shape[:-2], depth, b.shape[-1])), (*batch, depth, b.shape[-1]))
-    product = ops.MATMUL(a, b)
+    b = conformed(b, (*b.shape[:-2], depth, b.shape[-1]))
+    if b.ndim == 2 and nominal(a.shape[-2]) < _FEW_ROWS < nominal(b.type.size):
+        # One tall product fills the register tiles, and its gradient needs no batch of b's.
+        tall = build.reshape(a, (sizes.product(a.shape[:-1]), depth))
+        product = build.reshape(ops.MATMUL(tall, b), (*a.shape[:-1], b.shape[-1]))
+    else:
+        product = ops.MATMUL(a, stretched(b, (*batch, *b.shape[-2:])))
     if left.ndim == 1:
         product = build.pick(product, product.ndim - 2, 0)
     if right.ndim == 1:

@@ -27,7 +27,7 @@ from irjit.frontend.numpy.convert import (
 from irjit.frontend.numpy.formulas import isfinite, isinf, isnan
 from irjit.frontend.numpy.operators import to_bool
 from irjit.frontend.numpy.python_numbers import from_int
-from irjit.frontend.tracer import NumpyScalar, PythonScalar, Traced, Tracer, from_node, from_size
+from irjit.frontend.tracer import NumpyScalar, PythonScalar, Traced, Tracer, from_size
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node
@@ -112,8 +112,8 @@ _FLOAT_FUNCTIONS: list[tuple[Any, Any, Any, bool]] = [
     (math.isinf, isinf, None, False),
     (math.isfinite, isfinite, None, False),
 ]
-for _function, *_definition in _FLOAT_FUNCTIONS:
-    lowers(_function)(functools.partial(_of_floats, *_definition))
+for _function, _formula, _outside, _overflows in _FLOAT_FUNCTIONS:
+    lowers(_function)(functools.partial(_of_floats, _formula, _outside, _overflows))
 
 
 @lowers(math.log)
@@ -251,8 +251,8 @@ def _better(beats: Any, best: Any, other: Any) -> Any:
     dtype = common_dtype(a)
     if isinstance(a, Tracer) or (python_type(a), dtype) != (python_type(b), common_dtype(b)):
         raise Unsupported("choosing between values of different types")
-    kind = "python scalar" if python_type(a) else "numpy scalar"
-    return from_node(ew.SELECT(wins.node, node_as(a, dtype), node_as(b, dtype)), kind)
+    chosen = ew.SELECT(wins.node, node_as(a, dtype), node_as(b, dtype))
+    return PythonScalar(chosen) if python_type(a) else NumpyScalar(chosen)
 
 
 lowers(max, own_errors=True)(functools.partial(_best, operator.gt, "max"))

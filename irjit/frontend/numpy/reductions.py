@@ -140,7 +140,7 @@ def reduce(
             where = asarray(where)
             need(where.dtype == BOOL)
             check_stretches(where.sizes, a.sizes)
-            a = np.where(where, asarray(a, dtype), dtype.type(_folding(ufunc, dtype)[1]))
+            a = call(np.where, where, asarray(a, dtype), dtype.type(_folding(ufunc, dtype)[1]))
         result = over_axes(a, axes, keepdims, lambda x, ks: finished(fold(prepared(x), ks)))
     if initial is not ABSENT and initial is not None:
         need(not shape_of(operand(initial)))

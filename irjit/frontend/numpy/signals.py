@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.errors import all_of, at_most, check, presume
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import (
@@ -28,6 +26,7 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.numpy.formulas import isnan
 from irjit.frontend.numpy.joining import along
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ordering import insertion_points
 from irjit.frontend.numpy.views import sliding_window_view
 from irjit.frontend.tracer import Tracer
@@ -181,8 +180,8 @@ def _convolved(a: Tracer, v: Tracer, mode: str, *, rounds_up_if_swapped: bool) -
         spare = sizes.maximum(kernel.sizes[0] - 1, 0)
         half = sizes.floor_divide(spare + (not rounds_up), 2)
         ends = {"valid": (0, 0), "same": (half, spare - half), "full": (spare, spare)}[mode]
-        nodes = (node_as(x, widened(dtype)) for x in (signal, kernel[::-1]))
-        return [build.cast(_sliding_products(*nodes, *ends), dtype)]
+        x, weights = (node_as(x, widened(dtype)) for x in (signal, kernel[::-1]))
+        return [build.cast(_sliding_products(x, weights, *ends), dtype)]
 
     def plain() -> list[Node]:
         return longer_first(a, v, False)

@@ -7,12 +7,11 @@ import math
 import sys
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy import ufuncs
 from irjit.frontend.numpy.convert import asarray, common_dtype, inexact, need, operand, to_axes
 from irjit.frontend.numpy.formulas import Formula, in_double, isfinite, isnan
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.reductions import over_axes
 from irjit.frontend.tracer import Tracer
 from irjit.ir import build

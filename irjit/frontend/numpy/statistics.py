@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.errors import check
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import (
@@ -21,6 +19,7 @@ from irjit.frontend.numpy.convert import (
     widened,
 )
 from irjit.frontend.numpy.formulas import squared_magnitude
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ufuncs import elementwise
 from irjit.frontend.tracer import Tracer, from_size
 from irjit.ir import sizes

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
 from irjit.frontend.errors import at_most, check
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import (
@@ -24,6 +22,7 @@ from irjit.frontend.numpy.convert import (
     value_bounds,
 )
 from irjit.frontend.numpy.creation import counting, linspace
+from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ordering import insertion_points
 from irjit.frontend.tracer import Tracer, from_size
 from irjit.ir import build, ops, ordering, sizes

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from irjit.frontend.errors import NeedsValue
@@ -152,10 +153,12 @@ class View:
     base_shape: Shape
     base_strides: Shape  # NumPy's, in elements
     inner: View | None = None
+    is_plain: bool = field(default=False, compare=False)  # known to be the whole cell, in C order
 
     @staticmethod
     def whole(shape: Shape, strides: Shape | None = None) -> View:
-        return View(IndexMap.identity(shape), shape, strides or contiguous_strides(shape))
+        is_common = strides is None and sizes.is_static(shape)
+        return _common_whole(shape) if is_common else _whole(shape, strides)
 
     @property
     def strides(self) -> Shape:
@@ -170,6 +173,8 @@ class View:
     @property
     def whole_axes(self) -> tuple[int, ...] | None:
         """The `axes` for which this is `transpose(cell, axes)`, if there are any."""
+        if self.is_plain:
+            return tuple(range(len(self.base_shape)))
         if self.inner is not None or len(self.map.shape) != len(self.base_shape):
             return None
         units = (b for b, n in enumerate(self.base_shape) if n == 1)
@@ -180,6 +185,8 @@ class View:
 
     def with_map(self, map: IndexMap) -> View:
         """Another view of the same base."""
+        if map == self.map:
+            return self
         if self.inner is not None and all(n == 1 for n in map.shape):
             # One element needs no reshape, so loops over a flattened array stay in place.
             flat = _dot(map.offsets, contiguous_strides(self.base_shape))
@@ -206,13 +213,13 @@ class View:
         if len(long_axes) == 1:
             step = self.map.steps[long_axes[0]]
             steps = tuple(tuple(s * n for s in step) for n in contiguous_strides(shape))
-            return replace(self, map=IndexMap(shape, self.map.offsets, steps))
+            return self.with_map(IndexMap(shape, self.map.offsets, steps))
         strides = _merged_strides(self.map.shape, self.strides, shape)
         return None if strides is None else View(IndexMap.identity(shape), shape, strides, self)
 
     def read(self, value: Node) -> Node:
         """What the view shows of a cell that holds `value`."""
-        return build.view(self._base(value), self.map)
+        return value if self.is_plain else build.view(self._base(value), self.map)
 
     def written(self, value: Node, new: Node, combine: Op | None = None) -> Node:
         """What a cell that held `value` holds once `new` is written to the view."""
@@ -225,6 +232,14 @@ class View:
         if self.inner is None:
             return value
         return build.reshape(self.inner.read(value), self.base_shape)
+
+
+def _whole(shape: Shape, strides: Shape | None = None) -> View:
+    identity = IndexMap.identity(shape)
+    return View(identity, shape, strides or contiguous_strides(shape), is_plain=strides is None)
+
+
+_common_whole = functools.lru_cache(256)(_whole)
 
 
 def _dot(a: Shape, b: Shape) -> Size:

@@ -15,7 +15,7 @@ import numpy as np
 
 from irjit.frontend.cell import Cell, View, inverse
 from irjit.frontend.constants import known_value
-from irjit.frontend.errors import NeedsValue, Unsupported, refuse
+from irjit.frontend.errors import NeedsValue, refuse
 from irjit.frontend.lowering import call
 from irjit.ir import build, ops, sizes
 from irjit.ir.graph import Node, Op, size_nodes
@@ -185,6 +185,14 @@ class Tracer(NumpyValue):
     def type(self) -> ArrayType:
         return ArrayType(self.cell.dtype, self.window.map.shape)
 
+    @property
+    def sizes(self) -> Shape:
+        return self.window.map.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.cell.dtype
+
     def through(self, view: View) -> Tracer:
         return Tracer(self.cell, view, writeable=self.writeable)
 
@@ -193,6 +201,8 @@ class Tracer(NumpyValue):
         return self.through(self.window.then(map))
 
     def transposed(self, axes: Sequence[int]) -> Tracer:
+        if tuple(axes) == tuple(range(self.ndim)):
+            return self.through(self.window)
         return self.through(self.window.with_map(self.window.map.transpose(axes)))
 
     def write(self, value: Node, combine: Op | None = None) -> None:
@@ -201,8 +211,8 @@ class Tracer(NumpyValue):
             raise ValueError("assignment destination is read-only")
         if 0 in self.sizes:
             return
-        if combine is None and self.window.map.repeated_axes:
-            raise Unsupported("a write to an array whose elements share memory")
+        if combine is None and not self.window.map.is_injective:
+            refuse("a write to an array whose elements overlap is ambiguous", "Write to a copy.")
         self.cell.write(self.window, build.broadcast(value, self.sizes), combine)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -343,4 +353,6 @@ def _as_kind(value: Any, kind: Kind) -> Any:
 
 def nominal(size: Size, variant: int = 0) -> int:
     """A typical value of `size`, for choices that only need to be plausible."""
+    if isinstance(size, int):
+        return size
     return int(sizes.substitute(size, lambda variable: 12 + 6 * variant))  # type: ignore[arg-type]

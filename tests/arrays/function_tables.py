@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.signal
 import scipy.special as sp
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from irjit import top_k
 
@@ -64,6 +64,7 @@ CREATION = [
 ]
 
 VIEWS = [
+    lambda m: (as_strided(m, (3, 4, 2, 3), m.strides * 2), as_strided(m[1], (5, 3), (24, -8))),
     lambda cube: (
         cube.T,
         cube.transpose(1, 0, 2),
@@ -481,6 +482,10 @@ REDUCTIONS = [
 ]
 
 ORDER = [
+    lambda v, w, rising: (
+        np.histogram2d(v, w, 3),
+        np.histogram2d(v, w, [rising, 2], [None, (-1, 1)], True, w),
+    ),
     lambda holes, grid, mask: (top_k(holes, 2), top_k(grid, 5, axis=1), top_k(mask, 3, axis=0)),
     lambda holes, odd: (
         np.sort(holes),
@@ -584,6 +589,8 @@ ORDER = [
 ]
 
 PRODUCTS = [
+    lambda m, single: (np.unwrap(m * 9), np.unwrap(single, axis=0, period=1), np.dot(single, 2.0)),
+    lambda cube, long: cube.reshape(6, 2, 6) @ np.outer(long[:6], long),
     lambda m, tall, cube, even: (
         m @ tall,
         cube @ tall,

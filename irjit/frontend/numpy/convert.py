@@ -78,7 +78,7 @@ def operand(x: Any) -> Any:
 
 def shape_of(x: Any) -> Shape:
     """The shape of an `operand`."""
-    return x.type.shape if isinstance(x, Traced) else ()
+    return x.sizes if isinstance(x, Tracer) else ()
 
 
 def common_dtype(*operands: Any) -> DType:
@@ -334,7 +334,7 @@ def is_contiguous(x: Tracer) -> bool:
 
 def iteration_order(operands: Sequence[Any], rank: int) -> tuple[int, ...]:
     """The axes, outermost first, as a ufunc would walk them and lay out its result."""
-    if rank < 2:
+    if rank < 2 or all(x.window.is_plain for x in operands if isinstance(x, Tracer)):
         return tuple(range(rank))
     all_strides = [
         [0] * (rank - x.ndim) + [abs(nominal(stride)) for stride in x.window.strides]

@@ -244,3 +244,17 @@ def correlate2d(
     in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
 ) -> Tracer:
     return _filtered(asarray(in1), asarray(in2).conj(), mode, boundary, fillvalue, 0)
+
+
+@lowers(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Tracer:
+    p = asarray(p)
+    axis, jumps, half = to_axis(axis, p.ndim), diff(p, axis=axis), period / 2
+    dtype = common_dtype(p, operand(period))
+    need(dtype.kind == "f")
+    wrapped = np.mod(jumps + half, period) - half
+    wrapped = np.where((wrapped == -half) & (jumps > 0), half, wrapped)
+    corrections = np.where(abs(jumps) < (half if discont is None else discont), 0, wrapped - jumps)
+    result = p.astype(dtype)
+    result[along(axis, slice(1, None))] += corrections.cumsum(axis)
+    return result

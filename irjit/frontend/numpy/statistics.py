@@ -33,7 +33,9 @@ def _count(a: Tracer, axis: Any, keepdims: bool, where: Any) -> Any:
 
 
 def _divided(total: Any, count: Any) -> Any:
-    return np.true_divide(total, count).astype(total.dtype, copy=False)
+    return np.true_divide(asarray(total, widened(total.dtype)), count).astype(
+        total.dtype, copy=False
+    )
 
 
 def _result_dtype(a: Tracer, dtype: Any) -> DType:

@@ -13,6 +13,7 @@ from irjit.frontend.numpy.convert import (
     flat,
     fresh,
     inexact,
+    is_sequence,
     need,
     node_as,
     operand,
@@ -131,8 +132,10 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Tracer:
 
 
 def _tally(bins: Node, length: Size, weights: Node | None) -> Tracer:
-    """A bin out of range counts for nothing."""
-    amounts = build.full(1, bins.shape, INDEX) if weights is None else weights
+    """A negative bin counts for nothing."""
+    amounts = (
+        build.full(1, bins.shape, INDEX) if weights is None else ew.SELECT(bins < 0, 0, weights)
+    )
     return fresh(
         ops.SCATTER(build.full(0, (length,), amounts.dtype), amounts, bins, combine=ew.ADD)
     )
@@ -224,3 +227,29 @@ def histogram(
 @lowers(np.histogram_bin_edges)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Tracer:
     return _bin_numbers(_in_a_row(a), bins, range)[0]
+
+
+@lowers(np.histogram2d)
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Tracer, Tracer, Tracer]:
+    dtype = common_dtype(asarray(x), asarray(y))
+    given = [
+        node_as(x, dtype),
+        node_as(y, dtype),
+        *[node_as(w, FLOAT64) for w in [weights] if w is not None],
+    ]
+    first, second, *amounts = same_shapes(given, "x and y must have the same length.")
+    need(first.ndim == 1 and (dtype == FLOAT64 or dtype.kind in "iu"))
+    per_axis = bins if is_sequence(bins) and len(bins) == 2 else (bins, bins)
+    ranges = (None, None) if range is None else range
+    (x_edges, row), (y_edges, column) = map(
+        _bin_numbers, map(asarray, (first, second)), per_axis, ranges
+    )
+    height, width = (sizes.maximum(edges.sizes[0] - 1, 0) for edges in (x_edges, y_edges))
+    number = np.where((row < 0) | (column < 0), -1, row * from_size(width) + column)
+    counts = _tally(number.node, height * width, amounts[0] if amounts else None)
+    table = asarray(build.reshape(node_as(counts, FLOAT64), (height, width)))
+    if density:
+        table = table / np.diff(x_edges)[:, None] / np.diff(y_edges) / table.sum()
+    return table, x_edges, y_edges

@@ -18,6 +18,7 @@ from irjit.frontend.numpy.broadcasting import (
     stretching_map,
 )
 from irjit.frontend.numpy.convert import (
+    PYTHON_NUMBERS,
     arranged,
     asarray,
     iteration_order,
@@ -55,8 +56,10 @@ def elementwise(formula: Formula, operands: Sequence[Any], dtypes: Sequence[DTyp
 
 def _aligned(x: Any, dtype: DType, shape: Shape, order: Sequence[int]) -> Node:
     if isinstance(x, Tracer):
-        view = x.viewed(stretching_map(x.sizes, shape).transpose(order))
-        return build.cast(view.node, dtype)
+        view = x if x.sizes == shape else x.viewed(stretching_map(x.sizes, shape))
+        return build.cast(view.transposed(order).node, dtype)
+    if type(x) in PYTHON_NUMBERS:
+        return build.full(x, tuple(shape[k] for k in order), dtype)
     return build.broadcast(node_as(x, dtype), tuple(shape[k] for k in order))
 
 

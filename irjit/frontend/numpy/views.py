@@ -29,7 +29,6 @@ from irjit.frontend.numpy.convert import (
     operand,
     python_type,
     replaced,
-    shape_of,
     to_axes,
     to_axis,
     to_dtype,
@@ -282,36 +281,3 @@ def imag(val: Any) -> Any:
         return _converted(x, ew.IMAG, lambda new, z: ew.COMPLEX(ew.REAL(z), new), 2)
     zeros = from_node(build.zeros(x.type), x.kind)
     return _read_only(zeros, zeros.window.map) if isinstance(zeros, Tracer) else zeros
-
-
-def _strides(a: Any) -> tuple[Any, ...]:
-    need(1 not in a.sizes and 0 not in a.sizes)  # NumPy's are arbitrary there
-    return tuple(from_size(stride * a.dtype.itemsize) for stride in asarray(a).window.strides)
-
-
-def _size(a: Any, axis: Any = None) -> Any:
-    shape = shape_of(operand(a))
-    return from_size(sizes.product(shape[k] for k in to_axes(axis, len(shape))))
-
-
-def _result_type(*args: Any) -> Any:
-    return np.result_type(*(_typical(x) for x in args))
-
-
-def _typical(x: Any) -> Any:
-    """Something plain of the same type, for functions that look at nothing more."""
-    if isinstance(x, Tracer):
-        return np.empty((0,) * x.ndim, x.dtype)
-    return x.python_type(0) if hasattr(type(x), "stand_in") else x
-
-
-lowers(np.ndarray.strides)(_strides)
-lowers(np.ndarray.itemsize)(lambda a: a.dtype.itemsize)
-lowers(np.ndarray.nbytes)(lambda a: from_size(a.type.size * a.dtype.itemsize))
-lowers(np.shape)(lambda a: tuple(map(from_size, shape_of(operand(a)))))
-lowers(np.ndim)(lambda a: len(shape_of(operand(a))))
-lowers(np.size)(_size)
-lowers(np.result_type)(_result_type)
-lowers(np.isscalar)(lambda element: np.isscalar(_typical(element)))
-lowers(np.iscomplexobj)(lambda x: asarray(x).dtype.kind == "c")
-lowers(np.isrealobj)(lambda x: asarray(x).dtype.kind != "c")

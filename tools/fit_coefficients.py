@@ -55,7 +55,7 @@ def log_tail(s):
 
 def erfc_root(t):
     root = mp.root(mp.erfc(t + 1), 4)
-    return root, 4 * root**3
+    return root, 4 * root**3 * (1 + (t / 4.5) ** 16)  # so that erf ends on exactly 1
 
 
 def on_half_line(function, pivot):
@@ -94,8 +94,8 @@ DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 
 
 def digamma_ratio(t):
-    x = (1.25 + 3.25 * t) / (1 - t)
-    return relative(x * mp.digamma(x) / (x - DIGAMMA_ROOT))
+    x = 1.5 * (1 + t) / (1 - t)
+    return relative(mp.digamma(x) / (x - DIGAMMA_ROOT))
 
 
 def digamma_tail(z):
@@ -142,8 +142,8 @@ def fits(double):
             lgamma_ratio, 0.3),
         Fit("STIRLING", "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x**2) / x",
             0, 1 / 16, stirling),
-        Fit("DIGAMMA", "digamma(x) = (x - root) P((x - 1.25) / (x + 3.25)) / x",
-            -1.25 / 3.25, 2.75 / 7.25, digamma_ratio, 0.3),
+        Fit("DIGAMMA", "digamma(x) = (x - root) P((x - 1.5) / (x + 1.5))", -0.5, 2.5 / 5.5,
+            digamma_ratio, 0.3),
         Fit("DIGAMMA_TAIL", "digamma(x) = log(x) - 1 / (2 x) + P(1 / x**2) / x**2", 0, 1 / 16,
             digamma_tail),
         Fit("TRIGAMMA", "(x + 1/2) trigamma(x + 1) = 1 + v P(1/2 - v), v = 3 / (x + 3)", -0.5, 0.5,

@@ -107,7 +107,10 @@ def hyperbolic_parts(x: Value, sign: int) -> tuple[Value, Value]:
     odd_tail = fma(square * r, horner(square, terms[1::2]), low)
     mirrored = power_of_two(at_most(n, _NEGLIGIBLE_EXPONENT) * -2)
     even, odd = (1 + mirrored, 1 - mirrored)[::sign]
-    return exact_fma(odd, high, even) + fma(even, even_tail, odd * odd_tail), n - 1
+    tail = fma(even, even_tail, odd * odd_tail)
+    if sign > 0:
+        return exact_fma(odd, high, 1) + (mirrored + tail), n - 1
+    return exact_fma(odd, high, even) + tail, n - 1
 
 
 @emits(ew.SINH)

@@ -11,6 +11,7 @@ import numpy as np
 
 from irjit.codegen.assembler import INT32, Value
 from irjit.codegen.scalar.floats import bits, bits_of, fma, format_of, has_feature, like, where
+from irjit.codegen.scalar.rare import each_unless_rare
 from irjit.ir.types import FLOAT32
 
 _CURRENT_ROUNDING = 4
@@ -77,11 +78,24 @@ def split(x: Value) -> tuple[Value, Value]:
     if _has_instructions(x):
         mantissa = _avx512("getmant", x, control=_AROUND_ONE_AND_NAN_IF_NEGATIVE)
         return mantissa, _avx512("getexp", x) - _avx512("getexp", mantissa)
+    ordinary = (x >= format_of(x).smallest_normal) & (x < math.inf)
+    mantissa, n = each_unless_rare(_split_normal(x), ~ordinary, [_any_mantissa, _any_exponent], x)
+    return mantissa, n
+
+
+def _split_normal(x: Value) -> tuple[Value, Value]:
     format = format_of(x)
-    subnormal, whole = x < format.smallest_normal, 2.0**format.fraction
-    moved = bits(where(subnormal, x * whole, x)) + (bits_of(1, x) - bits_of(0.75, x))
+    moved, whole = bits(x) + (bits_of(1, x) - bits_of(0.75, x)), 2.0**format.fraction
     mantissa = (moved & (1 << format.fraction) - 1) + bits_of(0.75, x)
     biased = (moved >> format.fraction | bits_of(whole, x)).bitcast(x.dtype)
-    bias = where(subnormal, whole + format.bias + format.fraction, like(x, whole + format.bias))
+    return mantissa.bitcast(x.dtype), biased - (whole + format.bias)
+
+
+def _any_mantissa(x: Value) -> Value:
+    return _split_normal(x * 2.0 ** format_of(x).fraction)[0]
+
+
+def _any_exponent(x: Value) -> Value:
+    places = format_of(x).fraction
     special = where(x.eq(0), -math.inf, where(x < 0, math.nan, x))
-    return mantissa.bitcast(x.dtype), where((x > 0) & (x < math.inf), biased - bias, special)
+    return where((x > 0) & (x < math.inf), _split_normal(x * 2.0**places)[1] - places, special)

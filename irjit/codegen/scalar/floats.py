@@ -153,7 +153,8 @@ def exact_fma(a: Value, b: Any, c: Any) -> Value:
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product = a * b
     error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    return product + c + error
+    total, lost = two_sum(product, c)
+    return total + (lost + error)
 
 
 def _halves(x: Value) -> tuple[Value, Value]:

@@ -13,7 +13,7 @@ from irjit.codegen.assembler import Value
 from irjit.codegen.scalar import coefficients
 from irjit.codegen.scalar.dispatch import emits
 from irjit.codegen.scalar.exponential import LN2, short_expansion
-from irjit.codegen.scalar.exponents import scaled, split
+from irjit.codegen.scalar.exponents import power_of_two, split
 from irjit.codegen.scalar.floats import (
     at_least,
     copysign,
@@ -64,7 +64,7 @@ def log(x: Value) -> Value:
 @emits(ew.LOG1P)
 def _log1p(x: Value) -> Value:
     n = split(1 + x)[1]
-    unit = scaled(like(x, 1), -n)
+    unit = power_of_two(2 - n) * 0.25  # 2**-n may be subnormal
     f = fma(x, unit, unit - 1)
     # Where `n` is infinite it is the answer, and `f` is a NaN to be dropped.
     return copysign(_with_exponent(n, log_near_one(where(f < 1, f, 1))), x)

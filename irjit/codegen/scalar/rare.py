@@ -17,15 +17,24 @@ def any_lane(mask: Value) -> Value:
 
 def unless_rare(usual: Value, rare: Value, emitter: Callable[..., Value], *args: Value) -> Value:
     """`usual`, but `emitter(*args)` in the lanes that are `rare`."""
-    function = usual.function
+    return each_unless_rare([usual], rare, [emitter], *args)[0]
+
+
+def each_unless_rare(
+    usual: Sequence[Value], rare: Value, emitters: Sequence[Callable[..., Value]], *args: Value
+) -> list[Value]:
+    function = rare.function
     start, detour, done = function.block, function.fresh("rare"), function.fresh("usual")
     function.branch(any_lane(rare), detour, done, likely=False)
     function.label(detour)
-    mended = where(rare, out_of_line(emitter, *args), usual)
+    mended = [where(rare, out_of_line(emitter, *args), x) for emitter, x in zip(emitters, usual)]
     function.enter(done)
-    choices = f"[{usual.ref}, %{start}], [{mended.ref}, %{detour}]"
-    text = f"phi {llvm_type(usual.dtype, usual.lanes)} {choices}"
-    return function.emit(text, usual.dtype, usual.lanes)
+
+    def joined(x: Value, other: Value) -> Value:
+        choices = f"[{x.ref}, %{start}], [{other.ref}, %{detour}]"
+        return function.emit(f"phi {llvm_type(x.dtype, x.lanes)} {choices}", x.dtype, x.lanes)
+
+    return list(map(joined, usual, mended))
 
 
 def out_of_line(emitter: Callable[..., Value], *args: Value) -> Value:
@@ -39,7 +48,7 @@ def out_of_line(emitter: Callable[..., Value], *args: Value) -> Value:
             callee.ret(emitter(*parameters))
         signature = f"{llvm_type(dtype, lanes)} @{name}({', '.join(map(str, parameters))})"
         caller.module.definitions[f"@{name}"] = (
-            f"define internal {signature} noinline nounwind {{\n{callee.body()}\n}}"
+            f"define internal {signature} noinline nounwind willreturn {{\n{callee.body()}\n}}"
         )
     return caller.call(name, dtype, *args, lanes=lanes)
 

@@ -66,14 +66,19 @@ def _erfinv(x: Value) -> Value:
     return fma(x, ratio, 0)  # SciPy gives 0.0 for -0.0
 
 
+def _gamma_ranges(x: Value) -> tuple[Value, Value, Value, Value]:
+    """Whether `x` is small, and so is moved up by one, or large; how far it then lies past 1;
+    and the variable of the polynomial for its range."""
+    small, large = x < 0.5, x >= _ASYMPTOTIC
+    past_one = where(small, x, x - 1)
+    return small, large, past_one, where(large, 1, past_one - 0.5) / where(large, x, past_one + 2.5)
+
+
 def _positive_lgamma(x: Value) -> Value:
     mantissa, n = split(x)
     ln2_high, ln2_low = short_expansion(coefficients.LN2, x.dtype)
     log_low = fma(n, ln2_low, log_near_one(mantissa - 1))
-    # Below 1/2, lgamma(x) is lgamma(x + 1) - log(x).
-    small, large = x < 0.5, x >= _ASYMPTOTIC
-    past_one = where(small, x, x - 1)
-    t = where(large, 1, past_one - 0.5) / where(large, x, past_one + 2.5)
+    small, large, past_one, t = _gamma_ranges(x)
     zeros = exact_fma(past_one, past_one, -past_one)
     minus_log = where(small, fma(n, -ln2_high, -log_low), 0)
     near = fma(zeros, polynomial(t, coefficients.LGAMMA), minus_log)
@@ -99,12 +104,11 @@ def _lgamma(x: Value) -> Value:
 
 
 def _positive_digamma(x: Value) -> Value:
-    large = x >= _ASYMPTOTIC
-    t = where(large, 1, x - 1.25) / where(large, x, x + 3.25)
-    root, root_low = expansion(coefficients.DIGAMMA_ROOT, x.dtype)
-    past_root, past_root_low = two_sum(x, -root)
+    small, large, past_one, t = _gamma_ranges(x)
+    root, root_low = expansion(coefficients.DIGAMMA_ROOT - 1, x.dtype)
+    past_root, past_root_low = two_sum(past_one, -root)
     ratio = polynomial(t, coefficients.DIGAMMA)
-    near = fma(past_root, ratio, (past_root_low - root_low) * ratio) / x
+    near = fma(past_root, ratio, fma(past_root_low - root_low, ratio, where(small, -1 / x, 0)))
     far = fma(t, fma(t, polynomial(t * t, coefficients.DIGAMMA_TAIL), -0.5), log(x))
     return where(large, far, near)
 

@@ -142,7 +142,7 @@ def tan(x: Value) -> Value:
 def _eighth_turns_plus(count: Value, r: Value, square: Value, series: Value) -> Value:
     """`count * pi / 4 + r + r * square * series`."""
     high, low = expansion(_HALF_PI / 2, r.dtype)
-    return fma(count, high, r) + fma(r * square, series, count * low)
+    return fma(count, high, r + fma(r * square, series, count * low))
 
 
 def _arcsine_parts(x: Value) -> tuple[Value, Value, Value, Value]:

@@ -1,0 +1,112 @@
+"""`np.fft`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import irjit.transforms.routine_rules  # noqa: F401
+from irjit.frontend.errors import at_most, check
+from irjit.frontend.lowering import call, lowers
+from irjit.frontend.numpy.convert import (
+    asarray,
+    deliver,
+    fresh,
+    items,
+    need,
+    to_axis,
+    to_length,
+    to_size,
+)
+from irjit.frontend.numpy.on_tracers import np
+from irjit.frontend.tracer import Tracer, from_size
+from irjit.ir import build, fourier, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.types import real_dtype
+
+_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _along_axis(
+    kind: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
+) -> Tracer:
+    a = asarray(a)
+    axis = to_axis(axis, a.ndim)
+    need(norm in _OPPOSITE and a.dtype != np.float16 and (kind != "rfft" or a.dtype.kind != "c"))
+    points = 2 * (a.sizes[axis] - 1) if kind == "irfft" else a.sizes[axis]
+    points = points if n is None else to_size(n)
+    check(
+        at_most(1, points), ValueError, "Invalid number of FFT data points ({}) specified.", points
+    )
+    points = sizes.maximum(to_length(points), 1)
+    dtype = np.result_type(a.dtype, 1.0 if kind == "rfft" else 1j)
+    norm = _OPPOSITE[norm] if kind.startswith("i") else norm
+    count = build.filled(points if norm in ("ortho", "forward") else 1, (), real_dtype(dtype))
+    scale = 1 / (ew.SQRT(count) if norm == "ortho" else count)
+    return deliver(
+        fresh(fourier.transform(build.cast(a.node, dtype), scale, kind, axis, points)), out
+    )
+
+
+def _along_axes(
+    kind: str, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
+) -> Tracer:
+    """A real transform is real along the last of the axes only."""
+    a = asarray(a)
+    axes = items(range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes)
+    lengths = [None] * len(axes) if s is None else list(s)
+    need(axes and len(lengths) == len(axes))
+    steps = []
+    for k, (axis, n) in enumerate(zip(axes, lengths)):
+        whole = from_size(a.sizes[to_axis(axis, a.ndim)])
+        step = kind if k == len(axes) - 1 else kind.replace("r", "")
+        steps.append((step, whole if isinstance(n, int) and n == -1 else n, axis))
+    for step, n, axis in steps if kind == "irfft" else reversed(steps):
+        a = _along_axis(step, a, n, axis, norm)
+    return deliver(a, out)
+
+
+def _along_two_axes(
+    kind: str, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None
+) -> Tracer:
+    return _along_axes(kind, a, s, axes, norm, out)
+
+
+for _kind in ("fft", "ifft", "rfft", "irfft"):
+    for _suffix, _lowering in (("", _along_axis), ("2", _along_two_axes), ("n", _along_axes)):
+        lowers(getattr(np.fft, _kind + _suffix))(partial(_lowering, _kind))
+
+
+@lowers(np.fft.hfft)
+def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tracer:
+    need(norm in _OPPOSITE)
+    return _along_axis("irfft", asarray(a).conj(), n, axis, _OPPOSITE[norm])
+
+
+@lowers(np.fft.ihfft)
+def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Tracer:
+    need(norm in _OPPOSITE)
+    return _along_axis("rfft", a, n, axis, _OPPOSITE[norm]).conj()
+
+
+def _shifted(direction: int, x: Any, axes: Any = None) -> Tracer:
+    x = asarray(x)
+    axes = [to_axis(axis, x.ndim) for axis in (range(x.ndim) if axes is None else items(axes))]
+    return np.roll(x, tuple(from_size(direction * (x.sizes[k] // 2)) for k in axes), tuple(axes))
+
+
+lowers(np.fft.fftshift)(partial(_shifted, 1))
+lowers(np.fft.ifftshift)(partial(_shifted, -1))
+
+
+@lowers(np.fft.fftfreq)
+def fftfreq(n: Any, d: Any = 1.0) -> Tracer:
+    count = from_size(to_size(n))
+    k = call(np.arange, from_size(to_length(n)))
+    return np.where(2 * k < count, k, k - count) * (1.0 / (count * d))
+
+
+@lowers(np.fft.rfftfreq)
+def rfftfreq(n: Any, d: Any = 1.0) -> Tracer:
+    count = from_size(to_size(n))
+    return call(np.arange, count // 2 + 1) * (1.0 / (count * d))

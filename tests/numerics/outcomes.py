@@ -1,0 +1,42 @@
+"""Compares a jitted function's outcome with that of the plain function."""
+
+import numpy as np
+import pytest
+
+import irjit
+
+
+def noise(*shape, dtype=float, seed=0):
+    parts = np.random.default_rng([seed, *shape]).standard_normal((2, *shape))
+    return (parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0]).astype(dtype)
+
+
+def positive_definite(*shape, dtype=float):
+    root = noise(*shape, shape[-1], dtype=dtype)
+    return root @ root.conj().mT + np.eye(shape[-1], dtype=dtype)
+
+
+def assert_close(actual, expected):
+    assert type(actual) is type(expected)
+    if isinstance(expected, (tuple, list)):
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair)
+    elif np.asarray(expected).dtype.kind in "fc":
+        size = np.abs(expected)[np.isfinite(expected)].max(initial=0)
+        bound = 1000 * np.finfo(expected.dtype).eps * size
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=bound, strict=True)
+    else:
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def assert_same_outcome(function, *calls):
+    """Each call is a tuple of arguments. Sizes that change between calls become run-time ones."""
+    compiled = irjit.jit(function)
+    for arguments in calls:
+        try:
+            expected = function(*arguments)
+        except (ValueError, TypeError, IndexError) as error:
+            with pytest.raises(type(error)):
+                compiled(*arguments)
+        else:
+            assert_close(compiled(*arguments), expected)

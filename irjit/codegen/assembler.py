@@ -338,6 +338,14 @@ class Function:
         value = value.to(BYTE) if value.dtype == BOOL else value
         self.line(f"store {value}, {pointer}, align {align or value.dtype.itemsize}")
 
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write straight-line code that runs before all else."""
+        lines, self._lines = self._lines, []
+        yield
+        self._allocas += self._lines
+        self._lines = lines
+
     def label(self, name: str) -> None:
         self._lines.append(f"{name}:")
         self.block = name

@@ -6,6 +6,7 @@ graph nodes. A node's value is known to the host, which keeps it in `Program.sca
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,6 +32,7 @@ class Storage:
     kind: Literal["temporary", "argument", "result", "constant"] = "temporary"
     number: int = 0  # of the argument or result
     data: np.ndarray[Any, Any] | None = None  # of the constant
+    serial: int = field(default_factory=itertools.count().__next__)  # gives sets a repeatable order
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +50,16 @@ class Elementwise(Op):
         matched = last.dtype.kind in self.kinds and [x.type for x in operands] == wanted
         require(matched, f"{self.name} takes operands of one type, of kind {self.kinds}", *operands)
         return ArrayType(self.result(last.dtype, **attrs), last.shape)
+
+    def fold(self, values: Sequence[Any], dtype: DType) -> np.generic | None:
+        """The result, of `dtype`, for one constant element; None where NumPy would raise."""
+        assert self.reference is not None
+        attrs = {"dtype": dtype} if self in (CAST, BITCAST) else {}
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(self.reference(*map(np.asarray, values), **attrs), dtype)[()]
+        except ValueError:
+            return None
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
         typed = (x for x in operands[self.conditions :] if hasattr(x, "dtype"))

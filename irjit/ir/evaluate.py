@@ -13,9 +13,11 @@ from irjit.ir.graph import Graph, Node
 from irjit.ir.types import OBJECT
 
 
-def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+def evaluate(
+    graph: Graph, arguments: Sequence[Any], kind: type[Evaluator] | None = None
+) -> list[Any]:
     """Return a fresh array for each result. A `store` writes to its argument."""
-    evaluator = _Evaluator(dict(zip(graph.params, arguments, strict=True)))
+    evaluator = (kind or Evaluator)(dict(zip(graph.params, arguments, strict=True)))
     values = [
         x if p.dtype == OBJECT else np.array(x, p.dtype) for p, x in zip(graph.params, arguments)
     ]
@@ -23,7 +25,7 @@ def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
         return [np.array(result, order="C") for result in evaluator.run(graph, values)]
 
 
-class _Evaluator:
+class Evaluator:
     def __init__(self, arguments: dict[Node, Any]) -> None:
         self.arguments = arguments
         self.values: dict[Node, Any] = {}

@@ -65,6 +65,7 @@ class Node(sizes.Variable):
         "op",
         "operands",
         "results",
+        "sizes",
         "source",
         "type",
     )
@@ -77,8 +78,8 @@ class Node(sizes.Variable):
         self.source = current_source()
         self.results: tuple[Node, ...] = ()
         self.effect: bool = op.effect
-        inputs = dict.fromkeys(operands)
-        inputs.update(dict.fromkeys(size_nodes((self.type, *attrs.values()))))
+        self.sizes = size_nodes((self.type, *attrs.values()))  # the variables of its `Dim`s
+        inputs = dict.fromkeys((*operands, *self.sizes))
         for body in self.bodies:
             inputs.update(body.captures)
             self.effect |= body.last_effect is not None

@@ -205,6 +205,16 @@ def _divide(size: Size, divisor: Size) -> tuple[Size, Size]:
     return quotient, size - quotient * divisor
 
 
+def _common_step(size: Size, divisor: int) -> tuple[int, Size, Size]:
+    """`(step, coarse, fine)`: `size` is `coarse * step + fine`, with `fine` below a `step` that
+    divides `divisor`. This keeps a vector's lanes together when its index is divided."""
+    for step in sorted({math.gcd(divisor, factor) for factor in terms(size).values()} - {1}):
+        coarse, fine = _divide(size, step)
+        if known_le(0, fine) and known_lt(fine, step):
+            return step, coarse, fine
+    return 1, size, 0
+
+
 def floor_divide(size: Size, divisor: Size) -> Size:
     """Python's `//`. Dividing by zero gives an unspecified value and never traps."""
     if divisor == 0:
@@ -221,6 +231,9 @@ def floor_divide(size: Size, divisor: Size) -> Size:
         low, high = lowest(rest), highest(rest)
         if math.isfinite(low + high) and low // divisor == high // divisor:
             return whole + int(low // divisor)
+        common, coarse, _ = _common_step(rest, divisor)
+        if common > 1:
+            return whole + floor_divide(coarse, divisor // common)
     return whole + Term("//", rest, divisor).dim
 
 
@@ -232,6 +245,10 @@ def modulo(size: Size, divisor: Size) -> Size:
     quotient = floor_divide(rest, divisor)
     if not isinstance(quotient, Dim):
         return rest - quotient * divisor
+    if not isinstance(divisor, Dim) and divisor > 0:
+        common, coarse, fine = _common_step(rest, divisor)
+        if common > 1:
+            return modulo(coarse, divisor // common) * common + fine
     bounds = (0, divisor - 1) if known_le(0, divisor) else (None, None)
     return Term("%", rest, divisor, bounds).dim
 

@@ -1,0 +1,253 @@
+"""Builds the loop nests that compute one stored value, with their tiny axes unrolled."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import numpy as np
+
+from irjit.codegen.elements import Elements
+from irjit.codegen.loops import (
+    Apply,
+    Array,
+    Axis,
+    Expr,
+    Fold,
+    Index,
+    Load,
+    Nest,
+    Scan,
+    Scatter,
+    Write,
+)
+from irjit.ir import elementwise as ew
+from irjit.ir import ops, sizes
+from irjit.ir.graph import Node
+from irjit.ir.index_map import IndexMap
+from irjit.ir.sizes import Shape, Size
+from irjit.ir.types import BOOL
+
+WriteAt = Callable[[Shape], Write]
+
+_SCALAR_EXTENT, _SCALAR_COST = 6, 1500  # a nest this small becomes straight-line code
+_UNROLLED_EXTENT, _UNROLLED_COST = 4, 400  # an axis this short is unrolled inside other loops
+_COSTLY_OP = 10  # cycles; even three of these are better done as one vector
+_LARGEST_PARTIAL = 1 << 15  # elements in a fold's result, for each thread to keep a copy
+
+
+class NestBuilder:
+    def __init__(self, elements: Elements) -> None:
+        self.elements, self.exprs = elements, elements.exprs
+
+    def nest(
+        self,
+        shape: Shape,
+        write_at: WriteAt,
+        folded: Collection[int] = (),
+        order: Sequence[int] | None = None,
+        can_unroll: bool = True,
+    ) -> Nest:
+        """Loop over `shape`, with its axes in `order`, making `write_at(point)` at each point."""
+        self.elements.start_nest()
+        looped = [k for k in order or range(len(shape)) if shape[k] != 1]
+        nest = self._unrolled(shape, write_at, folded, looped, [])
+        if can_unroll and looped:
+            axes = dict(zip(looped, nest.axes))
+            unrolled = [k for k in _worth_unrolling(nest, axes) if k not in folded]
+            if unrolled:
+                looped = [k for k in looped if k not in unrolled]
+                nest = self._unrolled(shape, write_at, folded, looped, unrolled)
+        nest.sources = tuple(source for source in self.elements.sources if source)
+        return nest
+
+    def _unrolled(
+        self,
+        shape: Shape,
+        write_at: WriteAt,
+        folded: Collection[int],
+        looped: list[int],
+        unrolled: list[int],
+    ) -> Nest:
+        axes = dict(zip(looped, self.exprs.axes([shape[k] for k in looped])))
+        choices: list[Sequence[Size]] = [
+            [axes[k].dim] if k in axes else range(n) if k in unrolled else [0]  # type: ignore[arg-type]
+            for k, n in enumerate(shape)
+        ]
+        writes = tuple(map(write_at, itertools.product(*choices)))
+        return Nest(tuple(axes.values()), writes, frozenset(axes[k] for k in folded if k in axes))
+
+    def fill(self, array: Array, map: IndexMap, value_at: Callable[[Shape], Expr]) -> list[Nest]:
+        if 0 in map.shape:
+            return []
+        return [self.nest(map.shape, lambda point: Write(array, map(point), value_at(point)))]
+
+    def compute(self, node: Node, array: Array, map: IndexMap | None = None) -> list[Nest]:
+        """Write the node's elements to `array`, or to its view `map`."""
+        if node.op is ops.EMPTY:
+            return []
+        map = map or IndexMap.identity(node.shape)
+        return self.fill(array, map, lambda point: self.elements.at(node, point))
+
+    def copy(self, source: Array, array: Array) -> list[Nest]:
+        whole = IndexMap.identity(source.shape)
+        return self.fill(array, whole, lambda point: self.exprs.load(source, point))
+
+    def fold(self, node: Node, array: Array) -> list[Nest]:
+        domain, folded, combine, term = self.elements.reduction(node)
+        kept = [k for k in range(len(domain)) if k not in folded]
+        is_arg = node.attrs.get("arg")
+        if all(domain[k] == 1 for k in folded) and is_arg:
+            zero = self.exprs.index(0)
+            return self.fill(array, IndexMap.identity(node.shape), lambda point: zero)
+        extremes = Array.temporary(node.operands[0].dtype, node.shape) if is_arg else array
+        length = domain[folded[0]]
+        is_narrow = extremes.dtype.itemsize < 8 and sizes.known_lt(length, 2**31)
+
+        def write_at(point: Shape) -> Write:
+            self.elements.sources[node.source] = None
+            write = Fold(extremes, tuple(point[k] for k in kept), term(point), combine)
+            if not is_arg:
+                return write
+            position = self.exprs.index(point[folded[0]])
+            if is_narrow:
+                position = self.exprs.apply(ew.CAST, position, dtype=np.dtype(np.int32))
+            return dataclasses.replace(write, positions=array, position=position)
+
+        if 0 in node.shape:
+            return []
+        return [self.nest(domain, write_at, folded, _fold_order(node, domain, folded, kept))]
+
+    def scan(self, node: Node, array: Array) -> list[Nest]:
+        (x,), axis, combine = node.operands, node.attrs["axis"], node.attrs["combine"]
+        if x.shape[axis] == 1 or 0 in x.shape:
+            return self.compute(x, array)
+        order = sorted(range(x.ndim), key=lambda k: k == axis == 0)
+
+        def write_at(point: Shape) -> Write:
+            self.elements.sources[node.source] = None
+            return Scan(array, point, self.elements.at(x, point), combine)
+
+        return [self.nest(x.shape, write_at, [axis], order)]
+
+    def update(self, node: Node, array: Array, old_at: Callable[[Shape], Expr]) -> Nest:
+        value, map, combine = node.operands[1], node.attrs["map"], node.attrs["combine"]
+        repeats = not map.is_injective
+
+        def write_at(point: Shape) -> Write:
+            self.elements.sources[node.source] = None
+            index, new = map(point), self.elements.at(value, point)
+            if repeats:
+                return Scatter(array, index, new, combine)
+            return Write(
+                array, index, self.exprs.apply(combine, old_at(index), new) if combine else new
+            )
+
+        return self.nest(map.shape, write_at, can_unroll=not repeats)
+
+    def scatter(self, node: Node, array: Array) -> Nest:
+        _, value, *indices = node.operands
+        rank = indices[0].ndim
+
+        def write_at(point: Shape) -> Write:
+            self.elements.sources[node.source] = None
+            where = [self.elements.at(index, point[:rank]) for index in indices]
+            inside = None
+            for test in filter(None, map(self.exprs.is_inside, where, array.shape)):
+                inside = self.exprs.apply(ew.AND, inside, test, dtype=BOOL) if inside else test
+            index = (*map(self.exprs.size, where), *point[rank:])
+            return Scatter(
+                array, index, self.elements.at(value, point), node.attrs["combine"], inside
+            )
+
+        return self.nest(value.shape, write_at, can_unroll=False)
+
+    def without_overlap(self, nest: Nest) -> Iterator[Nest]:
+        """Nests with the outcome of `nest` even where it reads what other points of it write."""
+        stale = [load for load in nest.loads if _may_be_overwritten(load, nest)]
+        if any(len(load.axes) == len(nest.axes) for load in stale):
+            values = [self._saved(write.value, nest) for write in nest.writes]
+            yield from (first for first, _ in values)
+            writes = (dataclasses.replace(w, value=x) for w, (_, x) in zip(nest.writes, values))
+            nest = dataclasses.replace(nest, writes=tuple(writes))
+            stale = [load for load in nest.loads if _may_be_overwritten(load, nest)]
+        saved = {load: self._saved(load, nest) for load in stale}
+        yield from (first for first, _ in saved.values())
+        loads = {load: again for load, (_, again) in saved.items()}
+        yield self.exprs.rewrite(nest, replace=loads.get) if loads else nest
+
+    def _saved(self, value: Expr, nest: Nest) -> tuple[Nest, Expr]:
+        """A nest that stores `value` at every point of `nest`, and the load that reads it back."""
+        axes = tuple(axis for axis in nest.axes if axis in value.axes)
+        array = Array.temporary(value.dtype, tuple(axis.extent for axis in axes))
+        index = tuple(axis.dim for axis in axes)
+        saving = Nest(axes, (Write(array, index, value),), sources=nest.sources)
+        return saving, self.exprs.load(array, index)
+
+
+def _may_be_overwritten(load: Load, nest: Nest) -> bool:
+    """Whether one point of the nest may write what another reads with `load`."""
+    writes = [write for write in nest.writes if write.array.storage is load.array.storage]
+    if not nest.axes:
+        return False
+    other = {axis: sizes.Variable("other", axis.bounds).dim for axis in nest.axes}
+    for write in writes:
+        if write.array != load.array or isinstance(write, Scatter):
+            return True
+        pairs = list(zip(write.index, load.index))
+        if all(a == b or _is_fixed(a) and _is_fixed(b) for a, b in pairs):
+            continue
+        if not any(sizes.known_different(a, sizes.substitute(b, other.get)) for a, b in pairs):
+            return True
+    return False
+
+
+def _is_fixed(size: Size) -> bool:
+    return all(isinstance(v, Node) for v in sizes.variables(size))
+
+
+def can_merge_axes(nest: Nest, outer: Axis, inner: Axis) -> bool:
+    """Whether counting `inner` on past its extent visits just what stepping `outer` would."""
+    if (outer in nest.folded) != (inner in nest.folded):
+        return False
+    used = [array.offset(index) for array, index in nest.accesses()]
+    for size in (*used, *(x.size for x in nest.exprs if isinstance(x, Index))):
+        step = sizes.slope(size, inner)
+        if step is None or sizes.slope(size, outer) != step * inner.extent:
+            return False
+    return True
+
+
+def _worth_unrolling(nest: Nest, axes: dict[int, Axis]) -> list[int]:
+    extents = {k: axis.extent for k, axis in axes.items() if isinstance(axis.extent, int)}
+    if len(extents) == len(axes) and max(extents.values()) <= _SCALAR_EXTENT:
+        points = math.prod(extents.values())
+        is_costly = any(isinstance(x, Apply) and x.op.cost >= _COSTLY_OP for x in nest.exprs)
+        if points * nest.cost <= _SCALAR_COST and not (is_costly and points > 2):
+            return list(extents)
+        return []
+    chosen, cost = [], nest.cost
+    for before, k in reversed(list(zip([None, *axes], axes))):
+        if extents.get(k, math.inf) > _UNROLLED_EXTENT or cost * extents[k] > _UNROLLED_COST:
+            continue
+        if before is not None and not can_merge_axes(nest, axes[before], axes[k]):
+            chosen.append(k)
+            cost *= extents[k]
+    return chosen
+
+
+def _fold_order(node: Node, domain: Shape, folded: Sequence[int], kept: list[int]) -> list[int]:
+    """Put first the axis to share among threads: a folded one only if the result is small."""
+    order = list(range(len(domain)))
+    size, length = node.type.size, sizes.product(domain[k] for k in folded)
+    if not isinstance(size, int):
+        return order
+    is_small = size <= _LARGEST_PARTIAL and not sizes.known_lt(
+        length, 4 * max(node.shape, default=0)
+    )
+    if not is_small:
+        return kept + list(folded) if order[0] in folded else order
+    is_one_product = node.op is ops.MATMUL and all(n == 1 for n in node.shape[:-2])
+    return list(folded) + kept if is_one_product and not sizes.known_lt(length, 256) else order

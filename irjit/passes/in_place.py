@@ -1,0 +1,67 @@
+"""In-place analysis: when a node may take over the memory of a value that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from irjit.ir import ops
+from irjit.ir.graph import Graph, Node
+
+
+class Liveness:
+    """Who reads each stored value last. A reader is a node, or a graph for its results."""
+
+    def __init__(self, graph: Graph, stored: set[Node]) -> None:
+        self._stored = stored
+        self._leaves: dict[Node, frozenset[Node]] = {}
+        self._last_reader: dict[tuple[Graph, Node], Node | Graph] = {}
+        self._scan(graph)
+
+    def leaves(self, nodes: Iterable[Node]) -> frozenset[Node]:
+        """The stored values that computing `nodes` reads."""
+        return frozenset().union(*(self._leaves[node] for node in nodes))
+
+    def is_last_reader(self, reader: Node | Graph, value: Node) -> bool:
+        graph = reader if isinstance(reader, Graph) else reader.graph
+        return self._last_reader.get((graph, value)) is reader
+
+    def _scan(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            for body in node.bodies:
+                self._scan(body)
+            is_projection = node.op is ops.RESULT
+            inputs = node.inputs[1:] if is_projection or node.op is ops.STORE else node.inputs
+            read = self.leaves(inputs)
+            self._leaves[node] = frozenset([node]) if node in self._stored else read
+            if node in self._stored:
+                self._last_reader.update(((graph, value), node) for value in read)
+        self._last_reader.update(((graph, value), graph) for value in self.leaves(graph.results))
+
+
+def versions_of_arguments(graph: Graph) -> dict[Node, set[Node]]:
+    """For each argument that is written, the values that lead to what is stored in it.
+
+    Only these may be computed in the caller's memory.
+    """
+    owners = {body: node for node in graph.walk() for body in node.bodies}
+    versions: dict[Node, set[Node]] = {}
+    for store in (node for node in graph.walk() if node.op is ops.STORE):
+        found, pending = versions.setdefault(store.operands[0], set()), [store.operands[1]]
+        while pending:
+            node = pending.pop()
+            if node not in found:
+                found.add(node)
+                pending += _previous_versions(node, owners.get(node.graph))
+    return versions
+
+
+def _previous_versions(node: Node, owner: Node | None) -> list[Node]:
+    if node.op in (ops.UPDATE, ops.SCATTER, ops.RESHAPE):
+        return [node.operands[0]]
+    if node.op is ops.PARAM and owner is not None and node is not node.graph.params[0]:
+        return [owner.results[node.graph.params.index(node) - 1]]
+    if node.op is ops.RESULT:
+        maker, index = node.operands[0], node.attrs["index"]
+        starts = [maker.operands[index]] if maker.op is ops.LOOP else []
+        return starts + [body.results[index] for body in maker.bodies]
+    return []

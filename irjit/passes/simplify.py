@@ -1,0 +1,157 @@
+"""Exact simplification: every rule keeps each bit of the result, NaN and -0.0 included."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from irjit.ir import build, ops, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.elementwise import Elementwise
+from irjit.ir.graph import Node
+from irjit.ir.index_map import IndexMap, splitting_map
+from irjit.passes.rewriting import Rules, constant_of
+
+simplify = Rules()
+
+
+@simplify.on(ops.VIEW)
+def merge_views(node: Node) -> Node | None:
+    """Read straight from the base of a view of a view. Exact: only indices change."""
+    (base,), map = node.operands, node.attrs["map"]
+    if 0 in node.shape:
+        return build.zeros(node.type)
+    if base.op is ops.VIEW or ops.is_fill(base) or map == IndexMap.identity(base.shape):
+        return build.view(base, map)
+    return None
+
+
+@simplify.on(ops.VIEW)
+def view_of_one_part(node: Node) -> Node | None:
+    """A view that stays inside one part of a concatenation reads that part."""
+    (base,), map = node.operands, node.attrs["map"]
+    if base.op is not ops.CONCAT or not sizes.is_static((*base.shape, *map.offsets)):
+        return None
+    axis, offsets = base.attrs["axis"], list(map.offsets)
+    for part in base.operands:
+        if offsets[axis] < part.shape[axis]:
+            moved = IndexMap(map.shape, tuple(offsets), map.steps)
+            return build.view(part, moved) if moved.fits(part.shape) else None
+        offsets[axis] -= part.shape[axis]
+    return None
+
+
+@simplify.on(ops.RESHAPE)
+def reshape_as_view(node: Node) -> Node | None:
+    (x,) = node.operands
+    if x.op is ops.RESHAPE or ops.is_fill(x) or splitting_map(x.shape, node.shape):
+        return build.reshape(x, node.shape)
+    return None
+
+
+@simplify.on(ops.CONCAT)
+def drop_empty_parts(node: Node) -> Node | None:
+    axis = node.attrs["axis"]
+    parts = [part for part in node.operands if part.shape[axis] != 0]
+    return build.concat(parts, axis) if 0 < len(parts) < len(node.operands) else None
+
+
+@simplify.on(ops.UPDATE, ops.SCATTER)
+def write_of_nothing(node: Node) -> Node | None:
+    base, value = node.operands[:2]
+    return base if 0 in value.shape else None
+
+
+@simplify.on(Elementwise)
+def compute_before_broadcasting(node: Node) -> Node | None:
+    """If all operands repeat along an axis, so does the result."""
+    repeated = {k for k, size in enumerate(node.shape) if size != 1}
+    views = [x for x in node.operands if not ops.is_fill(x)]
+    for x in views:
+        repeated &= set(x.attrs["map"].repeated_axes) if x.op is ops.VIEW else set()
+    if not repeated or not views:
+        return None
+    first = IndexMap.identity(node.shape)
+    for axis in sorted(repeated, reverse=True):
+        first = first.pick(axis, 0)
+    once = node.op(*(build.view(x, first) for x in node.operands), **node.attrs)
+    return build.expand(once, node.shape, repeated)
+
+
+def _is_neutral(op: ew.Op, operand: Node) -> bool:
+    """Whether `x op operand` is `x`. Complex products are left alone: inf * 0 is NaN."""
+    value, kind = constant_of(operand), operand.dtype.kind
+    if value is None or kind == "c":
+        return False
+    if op in (ew.ADD, ew.SUB) and kind == "f":
+        return value == 0 and np.signbit(operand.attrs["value"]) == (op is ew.ADD)
+    if op is ew.AND:
+        return bool(operand.attrs["value"] == ~operand.dtype.type(0))
+    return value == (1 if op in (ew.MUL, ew.DIV) else 0)
+
+
+@simplify.on(ew.ADD, ew.SUB, ew.MUL, ew.DIV, ew.AND, ew.OR, ew.XOR)
+def neutral_operand(node: Node) -> Node | None:
+    a, b = node.operands
+    if _is_neutral(node.op, b):
+        return a
+    return b if node.op not in (ew.SUB, ew.DIV) and _is_neutral(node.op, a) else None
+
+
+@simplify.on(ew.AND, ew.OR)
+def deciding_operand(node: Node) -> Node | None:
+    deciding = node.op is ew.OR
+    return next((x for x in node.operands if constant_of(x) is deciding), None)
+
+
+@simplify.on(ew.SCALE)
+def scale_by_a_constant(node: Node) -> Node | None:
+    """A finite factor that is not zero cannot meet a NaN of its own making."""
+    for factor, other in (node.operands, node.operands[::-1]):
+        value = constant_of(factor)
+        if isinstance(value, float) and math.isfinite(value):
+            return other * factor if value else factor
+    return None
+
+
+@simplify.on(ew.DIV)
+def divide_by_a_power_of_two(node: Node) -> Node | None:
+    """Its reciprocal is exact, so the product rounds just as the quotient does."""
+    value = constant_of(node.operands[1])
+    if not isinstance(value, float) or abs(math.frexp(value)[0]) != 0.5:
+        return None
+    tiny = float(np.finfo(node.dtype).tiny)
+    return node.operands[0] * (1 / value) if tiny <= abs(value) <= 1 / tiny else None
+
+
+@simplify.on(ew.NEG, ew.NOT)
+def double_negation(node: Node) -> Node | None:
+    (x,) = node.operands
+    return x.operands[0] if x.op is node.op else None
+
+
+@simplify.on(ew.SELECT)
+def settled_choice(node: Node) -> Node | None:
+    condition, a, b = node.operands
+    if ops.is_fill(condition):
+        return a if constant_of(condition) else b
+    return a if a is b else None
+
+
+@simplify.on(ew.CAST)
+def cast_to_the_same(node: Node) -> Node | None:
+    return node.operands[0] if node.operands[0].dtype == node.dtype else None
+
+
+@simplify.on(ew.COPY)
+def copy_of_a_new_value(node: Node) -> Node | None:
+    """A snapshot matters only of what may be written in place."""
+    (x,) = node.operands
+    return x if x.op is ew.COPY or x.op is ops.CONST else None
+
+
+@simplify.on(ew.REAL, ew.IMAG)
+def part_of_a_pair(node: Node) -> Node | None:
+    (x,) = node.operands
+    return x.operands[node.op is ew.IMAG] if x.op is ew.COMPLEX else None

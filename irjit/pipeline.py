@@ -1,0 +1,70 @@
+"""From a traced graph to native code, top to bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from irjit import config
+from irjit.codegen.abi import NativeCode
+from irjit.codegen.expressions import Expressions
+from irjit.codegen.loops import Program
+from irjit.codegen.lowering import lower_graph
+from irjit.codegen.merging import make_kernels
+from irjit.codegen.target import Target
+from irjit.ir.graph import Graph
+from irjit.ir.verify import verify
+from irjit.passes.cse import ShareSubexpressions
+from irjit.passes.dead_code import remove_dead_code
+from irjit.passes.folding import fold_constants
+from irjit.passes.fusion import choose_stored
+from irjit.passes.hoisting import hoist_invariants
+from irjit.passes.rewriting import Rule, rewrite
+from irjit.passes.shapes import infer_shapes
+from irjit.passes.simplify import simplify
+
+# Each local pass makes its rule afresh. They share one walk over the graph, in this order.
+LOCAL_PASSES: dict[str, Callable[[], Rule]] = {
+    "shapes": lambda: infer_shapes,
+    "folding": lambda: fold_constants,
+    "simplify": lambda: simplify,
+    "hoisting": lambda: hoist_invariants,
+    "cse": ShareSubexpressions,
+}
+PASSES = (*LOCAL_PASSES, "dead_code", "fusion", "in_place")
+
+
+def _enabled(name: str) -> bool:
+    disabled = config.current().disabled_passes
+    if unknown := disabled.difference(PASSES):
+        raise ValueError(f"no pass is called {min(unknown)!r}; the passes are {', '.join(PASSES)}")
+    return name not in disabled
+
+
+def optimize(graph: Graph, observe: Callable[[str, Graph], None] | None = None) -> Graph:
+    """`observe(name, graph)` sees the graph after each pass; the passes then run one by one."""
+
+    def done(name: str, result: Graph) -> Graph:
+        if config.current().verify:
+            verify(result)
+        if observe:
+            observe(name, result)
+        return result
+
+    names = list(filter(_enabled, LOCAL_PASSES))
+    for count in range(1, len(names)) if observe else ():
+        done(names[count - 1], rewrite(graph, [LOCAL_PASSES[name]() for name in names[:count]]))
+    graph = rewrite(graph, [LOCAL_PASSES[name]() for name in names])
+    done(names[-1] if names else "expand", graph)
+    return done("dead_code", remove_dead_code(graph)) if _enabled("dead_code") else graph
+
+
+def lower(graph: Graph, target: Target) -> Program:
+    """The scheduled loops of an optimised graph."""
+    exprs, fuse = Expressions(), _enabled("fusion")
+    stored = choose_stored(graph, fuse, target.is_library_call)
+    program = lower_graph(graph, stored, exprs, target.is_library_call, _enabled("in_place"))
+    return target.schedule(make_kernels(program, exprs, fuse), exprs)
+
+
+def generate(graph: Graph, target: Target) -> NativeCode:
+    return target.emit(lower(graph, target))

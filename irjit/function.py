@@ -13,7 +13,8 @@ from irjit import config, pickling, tracebacks
 from irjit.compilation import Options, Trace
 from irjit.frontend import calling
 from irjit.frontend import trace as frontend
-from irjit.ir.graph import is_building
+from irjit.frontend.graph_calls import as_function
+from irjit.ir.graph import Graph, is_building
 from irjit.ir.source import TraceError
 from irjit.runtime import cpython, dispatch, loader
 
@@ -164,6 +165,8 @@ def jit(
         raise ValueError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
     if function is None:
         return functools.partial(jit, fastmath=fastmath, device=device, check=check)
+    if isinstance(function, Graph):
+        function = as_function(function)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
     if isinstance(function, Jitted):

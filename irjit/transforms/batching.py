@@ -20,7 +20,7 @@ from irjit.transforms.batching_control import batch_check, batch_cond, batch_loo
 from irjit.transforms.batching_rules import RULES, Batch, batch_elementwise
 from irjit.transforms.dependence import controls, dependent_nodes
 from irjit.transforms.loop_builder import LoopBuilder
-from irjit.transforms.maps import estimate, inserted
+from irjit.transforms.maps import estimate
 from irjit.transforms.rules import BATCHERS, refusal, results_of
 from irjit.transforms.wrappers import CHECKPOINT, CUSTOM_JVP, CUSTOM_VJP
 

@@ -13,7 +13,7 @@ from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import ArrayType
-from irjit.transforms.rules import Tangent
+from irjit.transforms.rules import Tangent, plus
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,13 @@ class Cotangents:
     def add(self, node: Node, part: Contribution) -> None:
         if isinstance(part, Slice):
             earlier = self.slices[node].get(part.map)
-            self.slices[node][part.map] = part.value if earlier is None else earlier + part.value
+            self.slices[node][part.map] = (
+                part.value if earlier is None else plus(earlier, part.value)
+            )
         elif isinstance(part, Scattered):
             self.scattered[node].append(part)
         elif part is not None:
-            self.whole[node] = self.whole[node] + part if node in self.whole else part
+            self.whole[node] = plus(self.whole[node], part) if node in self.whole else part
 
     def take(self, node: Node) -> Tangent:
         """The sum so far. It is then forgotten."""

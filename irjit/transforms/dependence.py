@@ -84,7 +84,8 @@ def _derivative_edges(node: Node) -> Iterable[Edge]:
 
 def _floats_behind_bits(node: Node) -> list[Node]:
     """The floats whose bits went into `node`. Ignoring them would give a silent zero."""
-    floats, seen, frontier = [], set(), [node]
+    floats, frontier = [], [node]
+    seen: set[Node] = set()
     while frontier:
         made = frontier.pop()
         for x in set(made.operands) - seen:

@@ -38,21 +38,45 @@ def _is_stepwise(partial: Node) -> bool:
     )
 
 
+def negated(x: Node) -> Node:
+    return x.operands[0] if x.op is ew.NEG else _times_number(x, -1) if ops.is_fill(x) else -x
+
+
+def _times_number(x: Node, factor: Any) -> Node:
+    """Constant factors are merged, as they often cancel: the 2 and the half of a square."""
+    if factor == 1:
+        return x
+    if ops.is_fill(x):
+        return build.full(x.attrs["value"] * factor, x.shape, x.dtype)
+    if x.op is ew.NEG:
+        return _times_number(x.operands[0], -factor)
+    if x.op is ew.MUL and (earlier := _number(x.operands[1])) is not None:
+        if _is_moderate(earlier) and _is_moderate(factor):
+            return _times_number(x.operands[0], earlier * factor)
+    return -x if factor == -1 else x * factor
+
+
+def _is_moderate(factor: Any) -> bool:
+    """Whether a product of two such numbers is safe in any float."""
+    return bool(1 / 64 <= abs(factor) <= 64)
+
+
 def times(tangent: Node, partial: Any, absorbing: bool = True) -> Tangent:
     """`tangent * partial`, in which an exact zero wins over NaN and infinity if `absorbing`."""
     if partial is None or is_zero(tangent):
         return None
     if (factor := _number(partial)) is not None:
-        if factor in (0, 1, -1):
-            return None if factor == 0 else tangent if factor == 1 else -tangent
-        return tangent * partial
-    if _number(tangent) is not None:
-        return times(partial, tangent)
-    if partial.op is ew.NEG:
-        return times(-tangent, partial.operands[0], absorbing)
+        return None if factor == 0 else _times_number(tangent, factor)
     if _is_stepwise(partial):
         choices = (dense(times(tangent, x), tangent) for x in partial.operands[1:])
         return ew.SELECT(partial.operands[0], *choices)
+    if (factor := _number(tangent)) is not None:
+        return _times_number(partial, factor)
+    if partial.op is ew.NEG:
+        return times(negated(tangent), partial.operands[0], absorbing)
+    if tangent.op is ew.NEG and tangent.operands[0].op is not ops.VIEW:
+        product = times(tangent.operands[0], partial, absorbing)
+        return product and -product  # outermost, where a sum takes it for nothing
     return ew.SCALE(tangent, partial) if absorbing else tangent * partial
 
 
@@ -76,7 +100,7 @@ def pull_back(
     assert op.partials is not None
     cotangent = build.cast(cotangent, operands[-1].dtype)
     if op is ew.MUL and operands[0] is operands[1]:  # a square: one product instead of two
-        return [times(cotangent * 2, operands[0], absorbing), None]
+        return [times(_times_number(cotangent, 2), operands[0], absorbing), None]
     pairs = zip(wanted, op.partials(out, *operands))
     return [times(cotangent, partial, absorbing) if want else None for want, partial in pairs]
 

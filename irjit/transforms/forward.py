@@ -17,13 +17,16 @@ from irjit.transforms.wrappers import CHECKPOINT, reject_closures
 
 
 def jvp(
-    graph: Graph, arguments: Sequence[Node], tangents: Sequence[Tangent]
+    graph: Graph, arguments: Sequence[Node], tangents: Sequence[Tangent], count: int | None = None
 ) -> tuple[list[Node], list[Tangent]]:
-    """Add `graph`, on `arguments`, to the open graph. Returns its results and their tangents."""
+    """Add `graph`, on `arguments`, to the open graph.
+
+    Returns its results, and the tangents of the first `count` of them.
+    """
     given = {p: t for p, t in zip(graph.params, tangents, strict=True) if t is not None}
-    forward = _Forward(active_nodes(graph, given, graph.results), given)
+    forward = _Forward(active_nodes(graph, given, graph.results[:count]), given)
     results = forward.inline(graph, arguments)
-    return results, [forward.tangents.get(result) for result in graph.results]
+    return results, [forward.tangents.get(result) for result in graph.results[:count]]
 
 
 def tangents_of(

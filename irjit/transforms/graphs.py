@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from irjit.ir import build, ops
 from irjit.ir.copier import Copier
-from irjit.ir.graph import Graph, Node, at_source
+from irjit.ir.graph import Graph, Node, at_source, size_nodes
 from irjit.ir.sizes import Size
 from irjit.ir.types import ArrayType
 from irjit.transforms import batching, forward, reverse
-from irjit.transforms.dependence import is_inexact
+from irjit.transforms.dependence import is_inexact, live_nodes
 from irjit.transforms.rules import dense, refusal
 from irjit.transforms.stabilise import stabilised
 
@@ -18,7 +18,7 @@ from irjit.transforms.stabilise import stabilised
 def require_differentiable(type: ArrayType, what: str) -> None:
     if type.dtype.kind not in "fc":
         raise refusal(
-            f"{what} is of type {type}, and only floating-point and complex values have a derivative",
+            f"{what} is of type {type}, and only floats and complex numbers have a derivative",
             "Convert it to float, or leave it out of argnums.",
             TypeError,
         )
@@ -72,6 +72,24 @@ def vmap_graph(graph: Graph, axes: Sequence[int | None], size: Size) -> Graph:
             for x, k in zip(graph.params, axes, strict=True)
         ]
         return new.finish(x.along(0, size) for x in batching.vmap(graph, params, axes, size))
+
+
+def closed(body: Graph) -> tuple[Graph, list[Node]]:
+    """`body` as a top-level graph, and the outer nodes that its first parameters stand for."""
+    live = live_nodes(body)
+    outer = {x for x in live if x.graph is not body}
+    while more := set(size_nodes(tuple((x.type, x.bounds) for x in outer))) - outer:
+        outer |= more
+    ordered, copier = sorted(outer, key=lambda node: node.key), Copier()
+    with Graph() as new:
+        for x in ordered:
+            copier.copies[x] = new.param(copier.sizes(x.type), bounds=copier.sizes(x.bounds))
+        for param in body.params:
+            copier.param(param, new)
+        for node in body.nodes:
+            if node in live:
+                copier.copy(node)
+        return new.finish(copier[result] for result in body.results), ordered
 
 
 def _same_params(graph: Graph, new: Graph) -> list[Node]:

@@ -11,13 +11,17 @@ it is an error, and batching it makes a loop over the examples.
 
 from __future__ import annotations
 
+import functools
+import os
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from irjit.ir import build, ops
+from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node, Op, current_source
 from irjit.ir.sizes import Size
-from irjit.ir.source import TraceError
+from irjit.ir.source import Source, TraceError
 
 Tangent: TypeAlias = Node | None
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -102,10 +106,20 @@ def dense(tangent: Tangent, like: Node) -> Node:
 def total(*terms: Tangent) -> Tangent:
     """The sum of the terms that are not None."""
     present = [term for term in terms if term is not None]
-    return sum(present[1:], present[0]) if present else None
+    return functools.reduce(plus, present) if present else None
+
+
+def plus(a: Node, b: Node) -> Node:
+    return a - b.operands[0] if b.op is ew.NEG else a + b
 
 
 def refusal(reason: str, remedy: str, error: type[Exception] = TraceError) -> Exception:
-    """An error that names the user's line for the node being transformed."""
-    source = current_source()
-    return error(f"{source}: {reason}. {remedy}" if source else f"{reason}. {remedy}")
+    """An error that names the user's line for the node being transformed, or else for the call."""
+    return error(f"{current_source() or _calling_line()}: {reason}. {remedy}")
+
+
+def _calling_line() -> Source:
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    frame = next(x for x in frames if not x.f_code.co_filename.startswith(package))
+    return Source(frame.f_code.co_filename, frame.f_lineno)

@@ -6,17 +6,18 @@ Each is an identity over the real numbers. They may change a value where NumPy's
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from irjit.ir import build, ops
+from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.copier import Copier
-from irjit.ir.graph import Graph, Node
+from irjit.ir.graph import Graph, Node, Op
 from irjit.ir.index_map import IndexMap
+from irjit.transforms.elementwise_rules import negated
 from irjit.transforms.smooth import LOGADDEXP, SIGMOID, STOP_GRADIENT, logsumexp, peak
 
 _DEEPEST = 6  # how far below a logarithm its exponentials are looked for
@@ -26,18 +27,14 @@ _MOVING = (ops.VIEW, ops.RESHAPE, ops.GATHER, ew.COPY)  # ops that commute with 
 
 def stabilised(graph: Graph) -> Graph:
     """A copy of `graph`, with the same parent, that is safer and cheaper to differentiate."""
-    if not any(node.op is ew.EXP or node.op is SIGMOID for node in graph.walk()):
-        return graph
+    graph = _Stabiliser().into(graph, Graph(graph.parent))
     shifts = {shift for node in graph.walk() if (shift := _subtracted_shift(node)) is not None}
-    return _Stabiliser({x for x in shifts if _cancels(x)}).into(graph, Graph(graph.parent))
+    cancelling = {shift for shift in shifts if _cancels(shift)}
+    return _Holder(cancelling).into(graph, Graph(graph.parent)) if cancelling else graph
 
 
 def _constant(node: Node) -> Any:
     return node.attrs["value"][()] if ops.is_fill(node) else None
-
-
-def _negated(x: Node) -> Node:
-    return x.operands[0] if x.op is ew.NEG else -x
 
 
 def _exponent_beside_one(node: Node) -> Node | None:
@@ -60,17 +57,30 @@ def _same(a: Node, b: Node, depth: int = 3) -> bool:
 
 
 class _Stabiliser(Copier):
-    def __init__(self, cancelling: set[Node]) -> None:
-        super().__init__()
-        self.cancelling = cancelling
-
     def visit(self, node: Node) -> Node | Sequence[Node]:
-        if node.op in (ew.DIV, ew.LOG, ew.LOG1P) and node.dtype.kind == "f":
-            rewrite = {ew.DIV: _quotient, ew.LOG: _logarithm, ew.LOG1P: _log1p}[node.op]
+        rewrite = _REWRITES.get(node.op)
+        if rewrite is not None and node.dtype.kind == "f":
             if (better := rewrite(*(self[x] for x in node.operands))) is not None:
                 return better
+        if node.op is ops.VIEW:
+            return build.view(self[node.operands[0]], self.sizes(node.attrs["map"]))
+        return super().visit(node)
+
+
+class _Holder(Copier):
+    def __init__(self, constants: set[Node]) -> None:
+        super().__init__()
+        self.constants = constants
+
+    def visit(self, node: Node) -> Node | Sequence[Node]:
         new = super().visit(node)
-        return STOP_GRADIENT(new) if node in self.cancelling else new
+        return STOP_GRADIENT(new) if node in self.constants else new
+
+
+def _copy(x: Node) -> Node | None:
+    """A snapshot would hide the patterns below. Only one of a part of an array is worth having."""
+    is_part = x.op is ops.VIEW and not sizes.known_le(x.operands[0].type.size, x.type.size)
+    return None if is_part else x
 
 
 def _quotient(top: Node, bottom: Node) -> Node | None:
@@ -78,7 +88,7 @@ def _quotient(top: Node, bottom: Node) -> Node | None:
     if (x := _exponent_beside_one(bottom)) is not None:
         if top.op is ew.EXP and _same(top.operands[0], x):
             return SIGMOID(x)
-        squashed = SIGMOID(_negated(x))
+        squashed = SIGMOID(negated(x))
         return squashed if _constant(top) == 1 else top * squashed
     if top.op is ew.EXP and bottom.op is ops.VIEW and not _is_shifted(top):
         total, x = bottom.operands[0], top.operands[0]
@@ -143,7 +153,7 @@ def _log_of(x: Node) -> Node:
     if x.op is ew.EXP:
         return first
     if x.op is SIGMOID:
-        return -LOGADDEXP(_negated(first), 0)
+        return -LOGADDEXP(negated(first), 0)
     if x.op is ew.SUB:
         return -LOGADDEXP(x.operands[1].operands[0], 0)
     if x.op is ops.VIEW:
@@ -152,8 +162,16 @@ def _log_of(x: Node) -> Node:
         return x.op(_log_of(first), *x.operands[1:], **x.attrs)
     if x.op is ops.REDUCE:
         return ew.LOG(x) if _is_shifted(first) else logsumexp(_log_of(first), x.attrs["axes"])
-    combine = {ew.ADD: LOGADDEXP, ew.MUL: ew.ADD, ew.DIV: ew.SUB}[x.op]
-    return combine(*map(_log_of, x.operands))
+    combine: dict[Op, Op] = {ew.ADD: LOGADDEXP, ew.MUL: ew.ADD, ew.DIV: ew.SUB}
+    return combine[x.op](*map(_log_of, x.operands))
+
+
+_REWRITES: dict[Op, Callable[..., Node | None]] = {
+    ew.COPY: _copy,
+    ew.DIV: _quotient,
+    ew.LOG: _logarithm,
+    ew.LOG1P: _log1p,
+}
 
 
 def _subtracted_shift(node: Node) -> Node | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node, Op
@@ -12,6 +14,7 @@ from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import INDEX, ArrayType
 from irjit.transforms.cotangents import Contribution, Scattered, Slice
+from irjit.transforms.elementwise_rules import negated, times
 from irjit.transforms.maps import covering_order, matrix_transpose, positions
 from irjit.transforms.rules import (
     MULTILINEAR,
@@ -46,9 +49,32 @@ def _merge_last(x: Node, axes: Sequence[int]) -> Node:
 
 
 def sum_over(x: Node, axes: Sequence[int]) -> Node:
-    """A sum; that of a stack of matrix products is one product with a longer inner axis."""
-    if x.op is not ops.MATMUL or not axes or max(axes) >= x.ndim - 2:
-        return build.reduce(x, axes, ew.ADD)
+    """A sum, with whatever is the same in all its terms taken out of it."""
+    if not axes:
+        return x
+    if x.op is ew.NEG:
+        return negated(sum_over(x.operands[0], axes))
+    for varying, common in (x.operands, x.operands[::-1]) if x.op in (ew.MUL, ew.SCALE) else ():
+        if (factor := _along(common, axes)) is not None:
+            summed = sum_over(varying, axes)
+            return dense(times(summed, factor), summed)
+    if x.op is ops.MATMUL and max(axes) < x.ndim - 2:
+        return _summed_products(x, axes)
+    return build.reduce(x, axes, ew.ADD)
+
+
+def _along(x: Node, axes: Sequence[int]) -> Node | None:
+    """The value that `x` repeats along `axes`, if it does."""
+    kept = [k for k in range(x.ndim) if k not in axes]
+    if ops.is_fill(x):
+        return build.full(x.attrs["value"], tuple(x.shape[k] for k in kept), x.dtype)
+    if x.op is ops.VIEW and set(axes) <= set(x.attrs["map"].repeated_axes):
+        return build.view(x.operands[0], x.attrs["map"].transpose(kept))
+    return None
+
+
+def _summed_products(x: Node, axes: Sequence[int]) -> Node:
+    """The sum of a stack of matrix products is one product with a longer inner axis."""
     inner = x.ndim - 2
     kept = [k for k in range(inner) if k not in axes]
 
@@ -147,7 +173,11 @@ def _gather(cotangent: Node, operands: Nodes, wanted: Wanted) -> list[Contributi
 
 
 def _counts_up_to(index: Node, length: Size) -> bool:
-    return index.op is ops.IOTA and index.shape == (length,)
+    if index.shape != (length,):
+        return False
+    if index.op is ops.CONST and isinstance(length, int):
+        return np.array_equal(index.attrs["value"], np.arange(length))
+    return index.op is ops.IOTA
 
 
 @jvp_rule(ops.SCATTER)

@@ -168,6 +168,8 @@ class _WithoutZeros(Copier):
             a, b = (self[x] for x in node.operands)
             if is_zero(a) or is_zero(b):
                 return b if is_zero(a) else a
+        if node.op is ew.SUB and is_zero(self[node.operands[0]]):
+            return -self[node.operands[1]]
         if node.op is ops.VIEW:
             return build.view(self[node.operands[0]], self.sizes(node.attrs["map"]))
         return super().visit(node)

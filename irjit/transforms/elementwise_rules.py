@@ -99,8 +99,6 @@ def pull_back(
 ) -> list[Tangent]:
     assert op.partials is not None
     cotangent = build.cast(cotangent, operands[-1].dtype)
-    if op is ew.MUL and operands[0] is operands[1]:  # a square: one product instead of two
-        return [times(_times_number(cotangent, 2), operands[0], absorbing), None]
     pairs = zip(wanted, op.partials(out, *operands))
     return [times(cotangent, partial, absorbing) if want else None for want, partial in pairs]
 

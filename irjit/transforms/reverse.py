@@ -119,6 +119,8 @@ class Reverse(Copier):
         op, operands, attrs = node.op, [self[x] for x in node.operands], self.attrs(node)
         if isinstance(op, ew.Elementwise) and op.partials is not None:
             absorbing = selective or op is not ew.MUL
+            if op is ew.MUL and node.operands[0] is node.operands[1]:  # one product, not two
+                seeds, wanted = [elementwise_rules.times(seeds[0], 2)], [True, False]
             return elementwise_rules.pull_back(
                 op, self[node], operands, seeds[0], wanted, absorbing
             )

@@ -11,6 +11,7 @@ from irjit.codegen.loops import Program
 from irjit.codegen.lowering import lower_graph
 from irjit.codegen.merging import make_kernels
 from irjit.codegen.target import Target
+from irjit.codegen.usage import drop_unused_allocations
 from irjit.ir.graph import Graph
 from irjit.ir.verify import verify
 from irjit.passes.cse import ShareSubexpressions
@@ -63,7 +64,7 @@ def lower(graph: Graph, target: Target) -> Program:
     exprs, fuse = Expressions(), _enabled("fusion")
     stored = choose_stored(graph, fuse, target.is_library_call)
     program = lower_graph(graph, stored, exprs, target.is_library_call, _enabled("in_place"))
-    return target.schedule(make_kernels(program, exprs, fuse), exprs)
+    return drop_unused_allocations(target.schedule(make_kernels(program, exprs, fuse), exprs))
 
 
 def generate(graph: Graph, target: Target) -> NativeCode:

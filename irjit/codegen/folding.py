@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +85,7 @@ def across_lanes(write: Fold, state: State, lanes: int = 1) -> State:
     return state
 
 
-def shuffled(state: State, picks: range) -> State:
+def shuffled(state: State, picks: Sequence[int]) -> State:
     value = vectors.each_part(lambda x: x.shuffle(picks), state.value)
     return State(value, None if state.position is None else state.position.shuffle(picks))
 

@@ -60,22 +60,6 @@ def make_kernels(program: Program, exprs: Expressions, fuse: bool = True) -> Pro
             private = {s for nest in kernel.nests for s in nest.written if users[s] == 1}
             _merge_nests(kernel, exprs)
             _contract(kernel, {s for s in private if s.kind == "temporary"}, exprs)
-    needed = set().union(
-        *(
-            part
-            for step in steps
-            if not isinstance(step, Allocate)
-            for part in own_usage(step, program.scalars)
-        )
-    )
-    for block in blocks:
-        block[:] = [
-            s
-            for s in block
-            if not isinstance(s, Allocate)
-            or s.array.storage in needed
-            or s.array.storage.kind == "result"
-        ]
     return program
 
 
@@ -182,7 +166,7 @@ def _shared_rows(
                 accesses[array.storage].add((array, index))
     rows: list[Axis] = []
     for row, other in zip(first.rows, second.rows):
-        if row is not other or not all(_is_private(row, found) for found in accesses.values()):
+        if row is not other or not all(is_private(row, found) for found in accesses.values()):
             break
         rows.append(row)
     count = sizes.product(row.extent for row in rows)
@@ -195,7 +179,7 @@ def _shared_rows(
 def is_serial(nest: Nest) -> bool:
     """Whether its rows must take turns, since they may write to one element."""
     write = nest.writes[0]
-    if not isinstance(write, Scatter) or _is_private(nest.axes[0], [(write.array, write.index)]):
+    if not isinstance(write, Scatter) or is_private(nest.axes[0], [(write.array, write.index)]):
         return False
     return not can_privatise(write, nest)
 
@@ -208,7 +192,7 @@ def can_privatise(write: Scatter, nest: Nest) -> bool:
     return size <= _LARGEST_COPY and not sizes.known_lt(nest.points, 32 * size)
 
 
-def _is_private(row: Axis, accesses: Iterable[tuple[Array, Shape]]) -> bool:
+def is_private(row: Axis, accesses: Iterable[tuple[Array, Shape]]) -> bool:
     """Whether different rows touch different elements in all these accesses to one storage."""
     arrays, indices = zip(*accesses)
     if any(array.strides != arrays[0].strides for array in arrays):

@@ -93,3 +93,13 @@ def lifetimes(program: Program) -> dict[Storage, tuple[int, int]]:
 
     scan(program.steps)
     return spans
+
+
+def drop_unused_allocations(program: Program) -> Program:
+    """Fusion leaves them behind, for values that no longer go through memory."""
+    steps = list(walk(program.steps))
+    users = (own_usage(step, {}) for step in steps if not isinstance(step, Allocate))
+    used = {array.storage for array in program.results}.union(*(r | w for r, w in users))
+    for block in (program.steps, *(block for step in steps for block in blocks_of(step))):
+        block[:] = [s for s in block if not isinstance(s, Allocate) or s.array.storage in used]
+    return program

@@ -1,0 +1,236 @@
+"""Emits the loops of one planned nest, with explicit vectors and accumulators in registers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from irjit.codegen import folding, vectors
+from irjit.codegen.assembler import Complex, Local, Value
+from irjit.codegen.evaluator import Evaluator, Lane, Point
+from irjit.codegen.folding import State
+from irjit.codegen.llvm.machine import Machine
+from irjit.codegen.llvm.plans import Plan
+from irjit.codegen.loops import Axis, Fold, Scan, Scatter, Write
+from irjit.ir import sizes
+from irjit.ir.sizes import Size
+
+Points = list[Point]  # one for each jammed step
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of an axis. Each run but the last of all `total` steps is a whole number of vectors."""
+
+    start: Size
+    count: Size
+    total: Size
+
+
+class Accumulator:
+    def __init__(self, state: State) -> None:
+        self.value = [Local(part) for part in vectors.parts(state.value)]
+        self.position = None if state.position is None else Local(state.position)
+        self.lanes = self.value[0].lanes
+
+    def get(self) -> State:
+        parts = [local.get() for local in self.value]
+        position = self.position.get() if self.position else None
+        return State(Complex(*parts) if len(parts) == 2 else parts[0], position)
+
+    def set(self, state: State) -> None:
+        for local, part in zip(self.value, vectors.parts(state.value)):
+            local.set(part)
+        if self.position:
+            self.position.set(state.position)
+
+
+@contextmanager
+def counting(evaluator: Evaluator, count: Size) -> Iterator[Size]:
+    """A loop from 0 to `count`."""
+    with evaluator.scope():
+        if count == 1:
+            yield 0
+            return
+        with evaluator.function.range(0, evaluator.size(count)) as counter:
+            yield evaluator.bind(counter, (0, count - 1))
+
+
+class NestEmitter:
+    def __init__(self, evaluator: Evaluator, plan: Plan, machine: Machine) -> None:
+        self.evaluator, self.plan, self.nest = evaluator, plan, plan.nest
+        self.function = evaluator.function
+        self.folds = [write for write in self.nest.writes if isinstance(write, Fold | Scan)]
+        self.accumulators: list[list[Accumulator]] = []  # by point, then by fold
+        self.spans: dict[Axis, Span] = {}
+        narrowest = min(array.dtype.itemsize for array, _ in self.nest.accesses())
+        self.can_mask = narrowest >= machine.smallest_masked_item
+        # Products that go straight into a sum are never made by themselves.
+        fused = {write.value for write in self.folds} - {
+            x for e in self.nest.exprs for x in e.inputs
+        }
+        self.exprs = [expr for expr in self.nest.exprs if expr not in fused]
+        self.opens_at = len(plan.loops)
+        while self.opens_at > plan.block_at and plan.loops[self.opens_at - 1] in self.nest.folded:
+            self.opens_at -= 1
+
+    def emit(self, point: Point, tile: dict[Axis, Span]) -> None:
+        """`point` binds the outer rows; `tile` has the run of the row that is cut into tiles."""
+        for axis, outer in self.plan.merged.items():
+            first, *rest = (*outer, axis)
+            span, scale = (
+                tile.get(first) or Span(0, first.extent, first.extent),
+                sizes.product(a.extent for a in rest),
+            )
+            self.spans[axis] = Span(span.start * scale, span.count * scale, span.total * scale)
+            for absorbed in outer:
+                point = point.moved(absorbed, 0)
+        with self.evaluator.scope():
+            self._enter(0, [point])
+
+    def _enter(self, depth: int, points: Points) -> None:
+        for point in points:
+            self.evaluator.hoist(self.exprs, point)
+        if not self.plan.block or depth != self.plan.block_at:
+            self._accumulate(depth, points)
+            return
+        axis, length = self.plan.block
+        whole = self.spans[axis]
+        with counting(self.evaluator, sizes.ceil_divide(whole.count, length)) as block:
+            count = sizes.minimum(whole.count - block * length, length)
+            self.spans[axis] = Span(whole.start + block * length, count, whole.total)
+            self._accumulate(depth, points)
+        self.spans[axis] = whole
+
+    def _accumulate(self, depth: int, points: Points) -> None:
+        if depth != self.opens_at or not self.folds:
+            self._loop(depth, points)
+            return
+        lane, is_across = points[0].lane, self.plan.vector in self.nest.folded
+        lanes = self.plan.lanes if is_across else lane.lanes if lane else 1
+        self.accumulators = [
+            [Accumulator(folding.start(self.function, write, lanes)) for write in self.folds]
+            for _ in points
+        ]
+        self._loop(depth, points)
+        for point, accumulators in zip(points, self.accumulators):
+            for write, accumulator in zip(self.folds, accumulators):
+                if isinstance(write, Fold):
+                    state = accumulator.get()
+                    state = folding.across_lanes(write, state) if is_across else state
+                    if self.plan.accumulates:
+                        state = folding.combine(
+                            write, folding.load(self.evaluator, write, point), state
+                        )
+                    folding.store(self.evaluator, write, state, point)
+
+    def _loop(self, depth: int, points: Points) -> None:
+        if depth == len(self.plan.loops):
+            self._body(points)
+            return
+        axis = self.plan.loops[depth]
+
+        def along_lanes(start: Size, lanes: int, active: int | Value) -> None:
+            lane = Lane(lanes, active)
+            position = start + lane.dim if lanes > 1 else start
+            self._enter(depth + 1, [point.moved(axis, position, lane) for point in points])
+
+        def jammed(start: Size, count: int, _: object = None) -> None:
+            self._enter(depth + 1, [p.moved(axis, start + k) for p in points for k in range(count)])
+
+        if axis is self.plan.vector:
+            self._vector_steps(self.spans[axis], along_lanes)
+        else:
+            step = self.plan.jammed if axis is self.plan.jam else 1
+            rest = self._steps(self.spans[axis], step, lambda at: jammed(at, step), jammed)
+            if rest:
+                with counting(self.evaluator, rest.count) as index:
+                    jammed(rest.start + index, 1)
+
+    def _steps(
+        self,
+        span: Span,
+        step: int,
+        whole: Callable[[Size], None],
+        last: Callable[[Size, int], None],
+    ) -> Span | None:
+        """Emit the whole steps, and the last one if its length is known; else return what is left."""
+        count = span.count // step
+        if count != 0:
+            with counting(self.evaluator, count) as index:
+                whole(span.start + index * step)
+        start, left = span.start + count * step, span.total % step
+        if isinstance(left, sizes.Dim):
+            return Span(start, span.count % step, span.total)
+        if left:
+            with (
+                self.evaluator.scope(),
+                self.function.when(self.evaluator.size(span.count % step) > 0),
+            ):
+                last(start, left)
+        return None
+
+    def _vector_steps(self, span: Span, emit: Callable[[Size, int, int | Value], None]) -> None:
+        lanes, native = self.plan.lanes, self.plan.native if self.can_mask else 1
+        rest = self._steps(
+            span,
+            lanes,
+            lambda at: emit(at, lanes, lanes),
+            lambda at, left: emit(at, 1 << (left - 1).bit_length(), left),
+        )
+        if rest:
+            native = min(native, lanes)
+            with counting(self.evaluator, sizes.ceil_divide(rest.count, native)) as index:
+                index = (
+                    index
+                    if index == 0
+                    else self.evaluator.bind(self.evaluator.size(index), (0, lanes // native - 1))
+                )
+                active = self.evaluator.size(sizes.minimum(rest.count - index * native, native))
+                emit(rest.start + index * native, native, active if native > 1 else 1)
+
+    def _body(self, points: Points) -> None:
+        for number, point in enumerate(points):
+            for write, accumulator in zip(
+                self.folds, self.accumulators[number] if self.folds else ()
+            ):
+                self._advance(write, accumulator, point)
+            self._store([write for write in self.nest.writes if type(write) is Write], point)
+            for write in self.nest.writes:
+                if isinstance(write, Scatter):
+                    folding.scatter(self.evaluator, write, point)
+
+    def _advance(self, write: Fold | Scan, accumulator: Accumulator, point: Point) -> None:
+        old, lane, lanes = accumulator.get(), point.lane, accumulator.lanes
+        if lane and self.plan.vector in self.nest.folded and lane.active != lanes:
+            part = folding.advance(
+                self.evaluator, write, folding.shuffled(old, range(lane.lanes)), point
+            )
+            widened = folding.shuffled(part, [k % lane.lanes for k in range(lanes)])
+            new = folding.choose(
+                vectors.active_mask(self.function, lanes, lane.active), widened, old
+            )
+        else:
+            new = folding.advance(self.evaluator, write, old, point)
+        accumulator.set(new)
+        if isinstance(write, Scan):
+            folding.store(self.evaluator, write, new, point)
+
+    def _store(self, writes: Sequence[Write], point: Point) -> None:
+        """Writes to neighbouring items, as of an unrolled last axis, share one vector store."""
+        runs: dict[object, dict[int, Write]] = defaultdict(dict)
+        for write in writes:
+            offset = write.array.offset(write.index)
+            constant = sizes.terms(offset).get((), 0)
+            runs[write.array, offset - constant][constant] = write
+        for run in runs.values():
+            first = run[min(run)]
+            place = self.evaluator.place(first.array, first.array.offset(first.index), point)
+            values = [self.evaluator.value(run[k].value, point) for k in sorted(run)]
+            if len(run) > 1 and max(run) - min(run) == len(run) - 1 and place.dtype.kind != "c":
+                vectors.store_interleaved([vectors.parts(value)[0] for value in values], place)
+                continue
+            for k, value in zip(sorted(run), values):
+                folding.store(self.evaluator, run[k], State(value), point)

@@ -1,0 +1,264 @@
+"""How one nest runs on a tile: its vector axis, its register tile and its loop order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from irjit.codegen.llvm.machine import Machine
+from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter
+from irjit.codegen.merging import is_contraction
+from irjit.codegen.nests import can_merge_axes
+from irjit.codegen.vectors import SHUFFLED_STRIDE
+from irjit.ir import elementwise as ew
+from irjit.ir import sizes
+from irjit.ir.sizes import Size
+
+_UNKNOWN_EXTENT = 500
+_LONGEST_CHAIN = 128  # additions into one accumulator, which keeps sums as accurate as pairwise
+_DEEPEST_PANEL = 256  # steps of a contraction whose operands stay in the first-level cache
+_ROWS_AT_ONCE = 32  # that a fold down columns reads, so that the prefetcher can follow them
+_WORTH_PACKING = 8  # reads of each element
+
+
+def estimate(size: Size) -> int:
+    if isinstance(size, int):
+        return size
+    guess = sizes.substitute(size, lambda v: int(min(sizes.highest(v.dim), _UNKNOWN_EXTENT)))
+    assert isinstance(guess, int)
+    return guess if guess > 1 else int(max(min(sizes.highest(size), _UNKNOWN_EXTENT), 1))
+
+
+@dataclass
+class Plan:
+    nest: Nest
+    # Each looped axis, with the outer axes merged into it. Those stay at 0 while it counts on.
+    merged: dict[Axis, tuple[Axis, ...]]
+    loops: list[Axis] = field(default_factory=list)
+    vector: Axis | None = None
+    lanes: int = 1
+    native: int = 1  # lanes in one register
+    jam: Axis | None = None  # taken `jammed` steps at a time, each with its own accumulators
+    jammed: int = 1
+    # A folded axis cut into blocks of this length, whose loop stands before `loops[block_at]`.
+    block: tuple[Axis, int] | None = None
+    block_at: int = 0
+    accumulates: bool = False  # folds combine with what their arrays hold
+    cost: float = 0  # rough cycles for each point
+
+
+def step_along(offset: Size, axis: Axis) -> Size | None:
+    """The stride of an access along an axis, or None if its lanes may lie anywhere."""
+    if any(isinstance(v, Expr) and axis in v.axes for v in sizes.variables(offset)):
+        return None
+    if any(
+        isinstance(v, sizes.Term) and axis in v.leaves for term in sizes.terms(offset) for v in term
+    ):
+        lane, vector = sizes.Variable("lane", (0, 1)), sizes.Variable("vector", (0, None))
+        in_pairs = sizes.substitute(offset, {axis: 2 * vector.dim + lane.dim}.get)
+        return sizes.slope(in_pairs, lane)  # Panels keep the lanes together.
+    return sizes.slope(offset, axis)
+
+
+class Planner:
+    """`extents` has the axes that the nest loops over, and how far they go in one tile."""
+
+    def __init__(
+        self,
+        nest: Nest,
+        extents: dict[Axis, int],
+        machine: Machine,
+        can_pack: Mapping[Load, int] | None = None,
+        tiled: Axis | None = None,
+    ) -> None:
+        """`can_pack` has the loads that may be copied first, and how often a copy would serve."""
+        self.nest, self.machine, self.can_pack, self.tiled = nest, machine, can_pack or {}, tiled
+        self.merged = merge_axes([nest], list(extents))
+        self.extents = {
+            axis: math.prod(extents[a] for a in (*outer, axis))
+            for axis, outer in self.merged.items()
+        }
+        self.folded = [axis for axis in self.extents if axis in nest.folded]
+        self.kept = [axis for axis in self.extents if axis not in nest.folded]
+        self.is_contraction = is_contraction(nest)
+
+    def best(self) -> Plan:
+        writes, axes = self.nest.writes, list(self.extents)
+        if any(isinstance(write, Scatter) for write in writes):
+            axes = axes[-1:]  # Its points keep their order.
+        elif isinstance(writes[0], Scan):
+            axes = self.kept
+        return min(map(self._plan, [*reversed(axes), None]), key=lambda plan: plan.cost)
+
+    def _plan(self, vector: Axis | None) -> Plan:
+        plan = Plan(self.nest, self.merged, vector=vector)
+        if vector is not None:
+            plan.native = self._native_lanes(vector)
+            self._choose_register_tile(plan, vector)
+        self._order(plan)
+        self._choose_block(plan)
+        plan.cost = self._cost(plan)
+        return plan
+
+    def _native_lanes(self, vector: Axis) -> int:
+        dtypes = [x.dtype for x in self.nest.exprs if vector in x.axes]
+        dtypes += [write.array.dtype for write in self.nest.writes]
+        floats = [max(d.itemsize // (1 + (d.kind == "c")), 4) for d in dtypes if d.kind in "fc"]
+        return self.machine.vector_bytes // max(floats or [d.itemsize for d in dtypes])
+
+    def _choose_register_tile(self, plan: Plan, vector: Axis) -> None:
+        """Several registers' worth of lanes, so that their instructions overlap."""
+        nest, room = self.nest, self.machine.registers * 3 // 4
+        states = sum(
+            len(w.arrays) * (1 + (w.array.dtype.kind == "c"))
+            for w in nest.writes
+            if isinstance(w, Fold | Scan)
+        )
+        wide = 4 if nest.cost <= 12 else 2 if nest.cost <= 400 else 1
+        wide = min(wide, max(room // max(2 * states, 1), 1) if states > 2 else wide)
+        if any(isinstance(write, Scatter) for write in nest.writes) or self._moves_lanes(vector):
+            wide = 1
+        if self.is_contraction and vector in self.kept:
+            plan.jam = self._jam_axis(vector)
+            wide = room // 6 if plan.jam else 4
+        needed = 1 << (-(-self.extents[vector] // plan.native) - 1).bit_length()
+        wide = min(1 << (wide.bit_length() - 1), needed)
+        plan.lanes = plan.native * wide
+        if plan.jam:
+            most = min(max(room // (wide * states), 1), 8)
+            extent = self.extents[plan.jam]
+            plan.jammed = -(-extent // -(-extent // most)) if extent < 3 * most else most
+
+    def _moves_lanes(self, vector: Axis) -> bool:
+        """Whether each vector is put together lane by lane."""
+        return any(
+            vector in x.axes
+            and self._access_cost(x.offset, vector, 16) > 16
+            and not self.packs(x, vector)
+            for x in self.nest.loads
+        )
+
+    def _jam_axis(self, vector: Axis) -> Axis | None:
+        """An axis along which the vector operand stays the same."""
+        factors = self.nest.writes[0].value.inputs
+        wide = frozenset().union(*(factor.axes for factor in factors if vector in factor.axes))
+        free = [axis for axis in self.kept if axis not in wide and axis is not vector]
+        return max(free, key=self.extents.__getitem__, default=None)
+
+    def _order(self, plan: Plan) -> None:
+        last = [axis for axis in (plan.vector, plan.jam) if axis]
+        kept = [axis for axis in self.kept if axis not in last]
+        if plan.vector in self.folded:
+            plan.loops = [*kept, *(axis for axis in self.folded if axis not in last), *last]
+            return
+        plan.loops = [*kept, *last, *self.folded]
+        if plan.vector and kept and not self.folded and self._moves_lanes(plan.vector):
+            # A transpose: finish the cache lines that the lanes have started.
+            offsets = [
+                x.offset
+                for x in self.nest.loads
+                if step_along(x.offset, plan.vector) not in (0, 1, None)
+            ]
+            along = [axis for axis in kept if any(step_along(x, axis) in (0, 1) for x in offsets)]
+            if along and not any(isinstance(write, Scatter) for write in self.nest.writes):
+                plan.loops.append(plan.loops.pop(plan.loops.index(along[-1])))
+
+    def _choose_block(self, plan: Plan) -> None:
+        folds = [write for write in self.nest.writes if isinstance(write, Fold)]
+        is_across = plan.vector not in self.folded and bool(self.kept)
+        if self.is_contraction:
+            limit = _DEEPEST_PANEL
+        elif folds and is_across and self._is_streamed():
+            limit = _ROWS_AT_ONCE
+        elif any(w.combine is ew.ADD and w.value.dtype.kind in "fc" for w in folds):
+            limit = _LONGEST_CHAIN
+        else:
+            return
+        for axis in reversed([axis for axis in plan.loops if axis in self.nest.folded]):
+            step = plan.lanes if axis is plan.vector else 1
+            steps = -(-self.extents[axis] // step)
+            is_unbounded = not all(isinstance(a.extent, int) for a in (axis, *self.merged[axis]))
+            if steps > limit * 1.5 or (is_unbounded and not self.is_tiled(axis)):
+                plan.block, plan.accumulates = (axis, max(limit, 1) * step), True
+                outer = [a for a in plan.loops[: plan.loops.index(axis)] if a in self.nest.folded]
+                inner = [a for a in plan.loops if a not in outer]
+                at = inner.index(axis)
+                if is_across:
+                    at = min(inner.index(a) for a in (plan.vector or axis, axis))
+                plan.loops, plan.block_at = [*inner[:at], *outer, *inner[at:]], at + len(outer)
+                return
+            limit //= max(steps, 1)
+
+    def _is_streamed(self) -> bool:
+        """Whether one run of the folded loops reads more than the cache can hold."""
+        points = math.prod(self.extents.values())
+        return points > 1 << 15 and any(x.axes.issuperset(self.extents) for x in self.nest.loads)
+
+    def is_tiled(self, axis: Axis) -> bool:
+        return self.tiled in (axis, *self.merged[axis])
+
+    def reuse(self, load: Load) -> int:
+        """How many times the whole nest reads each element of a load."""
+        return (
+            math.prod(estimate(a.extent) for a in self.nest.axes if a not in load.axes)
+            * self.can_pack[load]
+        )
+
+    def packs(self, load: Load, vector: Axis | None) -> bool:
+        """Whether a copy of `load` that is contiguous along `vector` would pay."""
+        if vector not in load.axes or load not in self.can_pack or self.merged[vector]:
+            return False
+        return self.reuse(load) >= _WORTH_PACKING and step_along(load.offset, vector) != 1
+
+    @staticmethod
+    def _access_cost(offset: Size, vector: Axis, lanes: int) -> float:
+        step = step_along(offset, vector)
+        if isinstance(step, int) and abs(step) <= SHUFFLED_STRIDE:
+            return 1 if step in (0, 1) else 1.5 * abs(step) + 0.5
+        return lanes * (1.25 if step is not None else 2)
+
+    def _cost(self, plan: Plan) -> float:
+        vector, lanes = plan.vector, plan.native
+        counts = {axis: float(max(n, 1)) for axis, n in self.extents.items()}
+        if vector:
+            counts[vector] = max(-(-self.extents[vector] // lanes), 1)
+
+        def times(axes: Iterable[Axis]) -> float:
+            """How often something that varies in `axes` is computed."""
+            depth = max((k + 1 for k, axis in enumerate(plan.loops) if axis in axes), default=0)
+            shared = plan.jammed if plan.jam in plan.loops[:depth] and plan.jam not in axes else 1
+            return math.prod(counts[axis] for axis in plan.loops[:depth]) / shared
+
+        total = 0.0
+        for x in self.nest.exprs:
+            cost = x.op.cost / 2 if isinstance(x, Apply) else 0.5
+            if isinstance(x, Load) and vector in x.axes:
+                cost = self._access_cost(x.offset, vector, lanes) / 2
+                cost = 0.5 + cost / self.reuse(x) if self.packs(x, vector) else cost
+            total += cost * times(x.axes)
+        for write in self.nest.writes:
+            offset = write.array.offset(write.index)
+            cost = self._access_cost(offset, vector, lanes) if vector else 1
+            if isinstance(write, Fold | Scan):
+                chains = plan.lanes // lanes * plan.jammed * len(self.nest.writes)
+                total += (
+                    max(3 / chains, 0 if self.is_contraction else 0.5)
+                    * len(write.arrays)
+                    * times(plan.loops)
+                )
+                cost += (
+                    3 * math.log2(plan.lanes) * len(write.arrays) if vector in self.folded else 0
+                )
+            total += cost * times(self.kept if isinstance(write, Fold) else plan.loops)
+        total += 2 * times(plan.loops[:-1])
+        return total / max(math.prod(self.extents.values()), 1)
+
+
+def merge_axes(nests: list[Nest], axes: list[Axis]) -> dict[Axis, tuple[Axis, ...]]:
+    """Join neighbours that all the nests run through contiguously."""
+    merged: dict[Axis, tuple[Axis, ...]] = {}
+    for outer, inner in zip([None, *axes], axes):
+        joins = outer is not None and all(can_merge_axes(nest, outer, inner) for nest in nests)
+        merged[inner] = (*merged.pop(outer), outer) if outer and joins else ()
+    return merged

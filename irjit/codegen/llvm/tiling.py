@@ -1,0 +1,413 @@
+"""Cuts each kernel's rows into tiles that fit the cache, and the tiles into tasks for threads.
+
+The cuts depend on sizes alone, so results have the same bits with any number of threads.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+
+from irjit.codegen import folding
+from irjit.codegen.expressions import Expressions
+from irjit.codegen.llvm.machine import Machine
+from irjit.codegen.llvm.packing import pack_operands, packable
+from irjit.codegen.llvm.plans import Plan, Planner, estimate, merge_axes
+from irjit.codegen.loops import (
+    Allocate,
+    Array,
+    Axis,
+    Expr,
+    Fold,
+    Kernel,
+    Loop,
+    Nest,
+    Program,
+    Scatter,
+    Step,
+    Storage,
+    Write,
+    blocks_of,
+)
+from irjit.codegen.merging import is_contraction, is_private, is_serial
+from irjit.codegen.usage import usage
+from irjit.ir import sizes
+from irjit.ir.sizes import Shape, Size, Variable
+
+_TILE_BYTES = 1 << 14  # that one tile touches
+_CONTRACTION_TILE_BYTES = 3 << 16
+_CONTRACTION_ROWS = 48  # at least, to pay for streaming the other operand once a tile
+_LARGEST_ROW = 1 << 16  # bytes; past this, tile the next axis in
+_TASK_CYCLES = 12_000  # the least work worth handing to another core
+_MOST_TASKS = 64
+_TILES_IN_A_SUM = 64  # that one task adds up
+_LARGEST_PARTIAL = 1 << 12  # elements, for a fold along an inner row
+_TYPICAL_TILE = 256
+_TYPICAL_TRIPS = 16
+
+
+@dataclass(eq=False)
+class TiledKernel(Kernel):
+    """The last of `extents` is cut into tiles; a tile has one position on each of the others."""
+
+    extents: dict[Axis, Size] = field(default_factory=dict)
+    absorbed: tuple[Axis, ...] = ()  # rows that were merged into those, and stay at 0
+    tile: Size = 1
+    tasks: Size = 1
+    work: Size = 0  # rough cycles
+    opening: list[Plan] = field(default_factory=list)  # run by each task, before its tiles
+    plans: list[Plan] = field(default_factory=list)
+    scratch_arrays: list[Array] = field(default_factory=list)
+    start: Variable = field(default_factory=lambda: Variable("start", (0, None)))  # of the tile
+    task: Variable = field(default_factory=lambda: Variable("task", (0, None)))
+
+    @property
+    def tiled(self) -> Axis | None:
+        return next(reversed(self.extents), None)
+
+    @property
+    def tiles(self) -> Size:
+        *outer, last = self.extents.values() or [1]
+        return sizes.product(outer) * sizes.ceil_divide(last, self.tile)
+
+
+class Tiler:
+    def __init__(self, machine: Machine, exprs: Expressions) -> None:
+        self.machine, self.exprs = machine, exprs
+        # For each loop around the step in hand: what it writes, and the steps before it.
+        self.loops: list[tuple[set[Storage], list[Step]]] = []
+
+    def schedule(self, program: Program) -> Program:
+        self._block(program.steps)
+        return program
+
+    def _block(self, steps: list[Step]) -> None:
+        scheduled: list[Step] = []
+        for step in steps:
+            if isinstance(step, Loop):
+                self.loops.append((usage(step, {})[1], scheduled))
+            for block in blocks_of(step):
+                self._block(block)
+            if isinstance(step, Loop):
+                self.loops.pop()
+            scheduled += _KernelTiler(self, step).steps() if isinstance(step, Kernel) else [step]
+        steps[:] = scheduled
+
+    def outermost_place(self, reads: set[Storage]) -> list[Step] | None:
+        """The steps before the outermost loop that leaves `reads` alone."""
+        return next((before for written, before in self.loops if written.isdisjoint(reads)), None)
+
+    def steps_of(
+        self, nest: Nest, rows: tuple[Axis, ...], accumulates: bool = False, widest: int = 64
+    ) -> list[Step]:
+        steps = _KernelTiler(self, Kernel(rows, [nest]), accumulates, can_pack=False).steps()
+        for plan in (
+            plan for step in steps if isinstance(step, TiledKernel) for plan in step.plans
+        ):
+            plan.lanes = min(plan.lanes, widest)
+        return steps
+
+
+class _KernelTiler:
+    def __init__(
+        self, tiler: Tiler, kernel: Kernel, accumulates: bool = False, can_pack: bool = True
+    ):
+        self.tiler, self.exprs = tiler, tiler.exprs
+        self.kernel = TiledKernel(kernel.rows, kernel.nests, kernel.scratch)
+        self.accumulates, self.can_pack = accumulates, can_pack
+        self.has_contraction = any(map(is_contraction, kernel.nests))
+        self.trial: dict[Storage, Array] = {}  # the scratch layout that the plans were made for
+        self.before: list[Step] = []
+        self.after: list[Step] = []
+
+    def steps(self) -> list[Step]:
+        kernel = self.kernel
+        self._choose_rows()
+        planners, plans, is_transposed = self._choose_plans()
+        kernel.work = sum(p.nest.points * max(round(p.cost * 16), 1) for p in plans) // 16
+        self._choose_tile(plans)
+        self._choose_tasks()
+        if kernel.extents and kernel.tiles == 1:
+            kernel.extents, kernel.absorbed = {}, ()
+            planners, plans, is_transposed = self._choose_plans()
+        for plan, planner in zip(plans, planners):
+            for maker in pack_operands(plan, planner, self.exprs):
+                self._add_packing(maker, plan.lanes)
+        moved = self._scratch_layout(kernel.tile, is_transposed)
+        kernel.scratch_arrays = list(moved.values())
+        kernel.scratch = {array.storage for array in kernel.scratch_arrays}
+        for plan in plans:
+            plan.nest = self._with_scratch(plan.nest, moved, is_transposed, self.trial)
+            self._add(plan)
+        kernel.nests = [plan.nest for plan in (*kernel.opening, *kernel.plans)]
+        return [*self.before, kernel, *self.after]
+
+    # Rows
+
+    def _choose_rows(self) -> None:
+        kernel = self.kernel
+        largest = _LARGEST_ROW * (4 if self.has_contraction and len(kernel.nests) == 1 else 1)
+        for row, outer in merge_axes(kernel.nests, list(kernel.rows)).items():
+            if kernel.extents:
+                are_enough = math.prod(map(estimate, kernel.extents.values())) >= _MOST_TASKS // 4
+                is_done = are_enough and (
+                    len(kernel.nests) == 1 or estimate(self._row_bytes()) <= largest
+                )
+                if is_done or not all(self._can_tile(nest, row) for nest in kernel.nests):
+                    break
+            kernel.extents[row] = sizes.product(axis.extent for axis in (*outer, row))
+            kernel.absorbed += outer
+
+    @staticmethod
+    def _can_tile(nest: Nest, row: Axis) -> bool:
+        """Whether an inner row may be shared among tasks."""
+        if any(isinstance(write, Scatter) for write in nest.writes):
+            return False
+        folds = (write for write in nest.writes if isinstance(write, Fold))
+        return row not in nest.folded or all(
+            sizes.known_le(w.array.size, _LARGEST_PARTIAL) for w in folds
+        )
+
+    def _inner_axes(self, nest: Nest) -> list[Axis]:
+        kernel = self.kernel
+        return [a for a in nest.axes if a not in kernel.extents and a not in kernel.absorbed]
+
+    def _row_bytes(self) -> Size:
+        """What one row of a tile touches."""
+        touched: dict[Storage, Size] = {}
+        for nest in self.kernel.nests:
+            inner = self._inner_axes(nest)
+            for array, index in nest.accesses():
+                used = set().union(
+                    *(
+                        v.axes if isinstance(v, Expr) else {v}
+                        for i in index
+                        for v in sizes.variables(i)
+                    )
+                )
+                if self.kernel.tiled in used:
+                    extents = (axis.extent for axis in inner if axis in used)
+                    touched[array.storage] = sizes.product(extents) * array.dtype.itemsize
+        return sum(touched.values()) + 1
+
+    # Plans
+
+    def _planner(self, nest: Nest, tile: int = _TYPICAL_TILE) -> Planner:
+        kernel = self.kernel
+        extents = {axis: estimate(axis.extent) for axis in self._inner_axes(nest)}
+        if kernel.tiled in nest.axes:
+            assert kernel.tiled
+            extents = {kernel.tiled: min(estimate(kernel.extents[kernel.tiled]), tile), **extents}
+        written = usage(kernel, {})[1] | {array.storage for array in self.trial.values()}
+        loads = packable(nest, written) if self.can_pack else []
+        lasting = [x for x in loads if self._packing_place(x.array.storage, nest) is not None]
+        repeats = dict.fromkeys(loads, 1) | dict.fromkeys(lasting, _TYPICAL_TRIPS)
+        return Planner(nest, extents, self.tiler.machine, repeats, kernel.tiled)
+
+    def _choose_plans(self) -> tuple[list[Planner], list[Plan], bool]:
+        """Try the scratch with its rows outermost and, if rows are short, innermost."""
+        kernel, options = self.kernel, []
+        inner = (axis for nest in kernel.nests for axis in self._inner_axes(nest))
+        may_transpose = (
+            kernel.scratch and kernel.extents and any(sizes.known_lt(a.extent, 64) for a in inner)
+        )
+        for is_transposed in (False, True) if may_transpose else (False,):
+            self.trial = self._scratch_layout(_TYPICAL_TILE, True) if is_transposed else {}
+            nests = [self._with_scratch(nest, self.trial, True, {}) for nest in kernel.nests]
+            planners = [self._planner(nest) for nest in nests]
+            plans = [planner.best() for planner in planners]
+            cost = sum(
+                plan.cost * math.prod(estimate(a.extent) for a in plan.nest.axes) for plan in plans
+            )
+            options.append((cost, is_transposed, planners, plans, self.trial))
+        _, is_transposed, planners, plans, self.trial = min(options, key=lambda option: option[:2])
+        return planners, plans, is_transposed
+
+    # Scratch
+
+    def _scratch_layout(self, tile: Size, is_transposed: bool) -> dict[Storage, Array]:
+        """For each scratch storage, an array that holds one tile of it."""
+        kernel, moved = self.kernel, {}
+        depth = len(kernel.extents) + len(kernel.absorbed)
+        for write in (write for nest in kernel.nests for write in nest.writes if depth):
+            for array in write.arrays:
+                if array.storage in kernel.scratch and array.storage not in moved:
+                    rest = array.shape[depth:]
+                    shape = (*rest, tile) if is_transposed else (tile, *rest)
+                    moved[array.storage] = Array.temporary(array.dtype, shape)
+        return moved
+
+    def _with_scratch(
+        self,
+        nest: Nest,
+        moved: dict[Storage, Array],
+        is_transposed: bool,
+        trial: dict[Storage, Array],
+    ) -> Nest:
+        """Move accesses to the tile's arrays, from the whole arrays or from a `trial` layout."""
+        kernel, resized = self.kernel, {trial[s].storage: moved[s] for s in trial}
+        depth = len(kernel.extents) + len(kernel.absorbed)
+
+        def relocate(array: Array, index: Shape) -> tuple[Array, Shape]:
+            if array.storage not in moved:
+                return resized.get(array.storage, array), index
+            row, rest = index[depth - 1] - kernel.start.dim, index[depth:]
+            return moved[array.storage], (*rest, row) if is_transposed else (row, *rest)
+
+        return self.exprs.rewrite(nest, relocate=relocate) if moved else nest
+
+    # Tiles and tasks
+
+    def _choose_tile(self, plans: list[Plan]) -> None:
+        kernel, row = self.kernel, self.kernel.tiled
+        if row is None:
+            return
+        extent, unit = kernel.extents[row], 1
+        for plan in plans:
+            for axis, step in ((plan.vector, plan.lanes), (plan.jam, plan.jammed)):
+                if axis and row in (axis, *plan.merged[axis]):
+                    unit = math.lcm(unit, step)
+        budget, least = _TILE_BYTES, 1
+        if any(plan.jam for plan in plans):
+            budget, least = _CONTRACTION_TILE_BYTES, _CONTRACTION_ROWS
+        elif any(row in plan.nest.folded or plan.loops[-1:] == [row] for plan in plans):
+            least = 16
+        units = sizes.maximum(budget // (self._row_bytes() * unit), -(-least // unit))
+        if any(row in p.nest.folded and p.vector not in p.nest.folded for p in plans):
+            units = sizes.minimum(units, -(-_TYPICAL_TILE // unit))
+        if isinstance(units, int) and isinstance(extent, int) and isinstance(kernel.work, int):
+            # Even out the tiles, and make enough of them to share.
+            outer = math.prod(map(estimate, list(kernel.extents.values())[:-1]))
+            wanted = min(kernel.work // _TASK_CYCLES, 16, max(2 * extent // least, 2)) // max(
+                outer, 1
+            )
+            count = max(-(-extent // (units * unit)), wanted, 1)
+            count += count % 2 if count > 1 and outer == 1 else 0
+            units = max(-(-extent // (count * unit)), 1)
+        kernel.tile = units * unit
+
+    def _crossing(self, nest: Nest) -> list[Write]:
+        """The writes in which tiles meet."""
+        is_folded = not nest.folded.isdisjoint(self.kernel.extents)
+        return [
+            write
+            for write in nest.writes
+            if (isinstance(write, Fold) and is_folded)
+            or (
+                isinstance(write, Scatter)
+                and self.kernel.extents
+                and not is_private(nest.axes[0], [(write.array, write.index)])
+            )
+        ]
+
+    def _choose_tasks(self) -> None:
+        kernel = self.kernel
+        if not kernel.extents or any(map(is_serial, kernel.nests)):
+            return
+        tasks = sizes.minimum(kernel.work // _TASK_CYCLES, _MOST_TASKS)
+        partials = {write.array for nest in kernel.nests for write in self._crossing(nest)}
+        if partials:
+            tasks = sizes.maximum(tasks, kernel.tiles // _TILES_IN_A_SUM)
+            size = sum(array.size for array in partials)
+            tasks = sizes.minimum(tasks, kernel.work // (16 * size + 1))
+        tasks = sizes.maximum(sizes.minimum(tasks, kernel.tiles), 1)
+        kernel.tasks = (
+            tasks - tasks % 2 if isinstance(tasks, int) and 1 < tasks < kernel.tiles else tasks
+        )  # type: ignore[operator]
+
+    # Steps around the kernel
+
+    def _packing_place(self, source: Storage, nest: Nest) -> list[Step] | None:
+        return None if nest.scalars else self.tiler.outermost_place({source})
+
+    def _add_packing(self, maker: Nest, lanes: int) -> None:
+        array, place = maker.writes[0].array, self._packing_place(*maker.reads, maker)
+        steps = self.before if place is None else place
+        steps += [Allocate(array)] if array.storage.size is None else []
+        steps += self.tiler.steps_of(maker, maker.axes[:-1], widest=lanes)
+
+    def _add(self, plan: Plan) -> None:
+        """Add a plan to the kernel, with what starts and ends the folds that it accumulates."""
+        kernel, nest = self.kernel, plan.nest
+        crossing = self._crossing(nest)
+        if crossing and kernel.tasks != 1:
+            nest = plan.nest = self._with_partials(nest, crossing)
+        elif not self.accumulates and (folds := [w for w in crossing if isinstance(w, Fold)]):
+            for write in {write.array: write for write in folds}.values():
+                kernel.opening.append(self._opening(write, ()))
+        if (
+            plan.accumulates
+            and not self.accumulates
+            and not any(isinstance(w, Fold) for w in crossing)
+        ):
+            kept = tuple(axis for axis in nest.axes if axis not in nest.folded)
+            folds = [write for write in nest.writes if isinstance(write, Fold)]
+            starts = tuple(start for write in folds for start in self._starts(write, write.index))
+            clearing = self._planner(Nest(kept, starts))
+            kernel.plans.append(self._aligned(clearing.best()))
+        plan.accumulates |= self.accumulates or any(isinstance(w, Fold) for w in crossing)
+        kernel.plans.append(plan)
+
+    def _aligned(self, plan: Plan) -> Plan:
+        """Narrow a plan's vectors until they divide the tile, if they run along it."""
+        if plan.vector and self.kernel.tiled in (plan.vector, *plan.merged[plan.vector]):
+            inner = (
+                a.extent
+                for a in (*plan.merged[plan.vector], plan.vector)
+                if a is not self.kernel.tiled
+            )
+            plan.lanes = math.gcd(
+                plan.lanes, *sizes.terms(self.kernel.tile * sizes.product(inner)).values()
+            )
+            plan.native = min(plan.native, plan.lanes)
+        return plan
+
+    def _starts(self, write: Write, index: Shape) -> list[Write]:
+        assert isinstance(write, Fold | Scatter) and write.combine
+        values = folding.identity_of(write.combine, write.array.dtype), 0
+        return [
+            Write(a, index, self.exprs.constant(x, a.dtype)) for a, x in zip(write.arrays, values)
+        ]
+
+    def _opening(self, write: Write, prefix: Shape) -> Plan:
+        """A nest that sets all of a write's array, or its slab at `prefix`, to the identity."""
+        axes = tuple(Axis("all", extent) for extent in write.array.shape[len(prefix) :])
+        nest = Nest(axes, tuple(self._starts(write, (*prefix, *(axis.dim for axis in axes)))))
+        return Planner(nest, {a: estimate(a.extent) for a in axes}, self.tiler.machine).best()
+
+    def _with_partials(self, nest: Nest, crossing: list[Write]) -> Nest:
+        """Give each task its own copy of the crossing writes' arrays, and combine them afterwards."""
+        kernel, task = self.kernel, self.kernel.task.dim
+        partials: dict[Array, Array] = {}
+        for array in dict.fromkeys(array for write in crossing for array in write.arrays):
+            line = 64 // array.dtype.itemsize  # Two tasks never write to one cache line.
+            room = Array.temporary(
+                array.dtype, (kernel.tasks, sizes.ceil_divide(array.size, line) * line)
+            )
+            strides = (room.strides[0], *Array.packed(room.storage, array.shape).strides)
+            partials[array] = Array(room.storage, (kernel.tasks, *array.shape), strides)
+            self.before += [Allocate(room)] if room.storage.size is None else []
+
+        def private(write: Write) -> Write:
+            write = dataclasses.replace(
+                write, array=partials[write.array], index=(task, *write.index)
+            )
+            if isinstance(write, Fold) and write.positions:
+                return dataclasses.replace(write, positions=partials[write.positions])
+            return write
+
+        for write in {write.array: write for write in crossing}.values():
+            kernel.opening.append(self._opening(private(write), (task,)))
+            self._add_combining(write, partials, nest)
+        writes = tuple(private(write) if write in crossing else write for write in nest.writes)
+        return dataclasses.replace(nest, writes=writes)
+
+    def _add_combining(self, write: Write, partials: dict[Array, Array], nest: Nest) -> None:
+        assert isinstance(write, Fold | Scatter) and write.combine
+        kept = tuple(Axis("all", extent) for extent in write.array.shape)
+        each, index = Axis("task", self.kernel.tasks), tuple(axis.dim for axis in kept)
+        value, *position = (self.exprs.load(partials[a], (each.dim, *index)) for a in write.arrays)
+        fold = Fold(write.array, index, value, write.combine, *write.arrays[1:], *position)  # type: ignore[arg-type]
+        combining = Nest((*kept, each), (fold,), frozenset([each]), nest.sources)
+        self.after += self.tiler.steps_of(combining, kept, isinstance(write, Scatter))

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from arrays import supported
 from arrays.against_numpy import assert_same, both_sizes, fails, inf, nan, succeeds, table
 from arrays.function_tables import ERRORS, TOPICS
 from reference import reference_jit
@@ -39,3 +40,7 @@ def test_top_k_puts_nan_first_and_keeps_ties_in_order(k):
 def test_top_k_of_more_than_there_are_raises():
     with pytest.raises(ValueError, match="cannot take 4 entries from an axis of length 3"):
         irjit.top_k(np.ones(3), 4)
+
+
+def test_the_page_of_supported_functions_is_current():
+    assert supported.PAGE.read_text() == supported.page(), "run tests/arrays/supported.py"

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from arrays.against_numpy import agrees, both_sizes, fails, noise, succeeds, table
+from arrays.against_numpy import agrees, both_sizes, fails, noise, succeeds, table, with_open_sizes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import reference_jit
@@ -129,3 +129,13 @@ def test_masks_that_need_no_gather_have_none(function):
     for node in reversed(graph.nodes):
         live.update(node.inputs if node in live else ())
     assert not {node.op for node in live} & {ops.GATHER, ops.SCATTER}
+
+
+def test_stencil_slices_of_any_size_need_no_check():
+    def stencil(u):
+        return u[2:] - 2 * u[1:-1] + u[:-2] + u[1:][:-1] + u[::-1][2:]
+
+    ((graph, _),) = with_open_sizes(stencil, [noise(5)]).versions
+    assert not [node for node in graph.nodes if node.op is ops.CHECK]
+    for n in range(5):
+        np.testing.assert_array_equal(graph(n, noise(n))[0], stencil(noise(n)))

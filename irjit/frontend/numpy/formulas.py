@@ -186,7 +186,7 @@ def frexp(x: Node) -> tuple[Node, Node]:
 
 
 def _nextafter(x: Node, toward: Node) -> Node:
-    bits = _bits(x)
+    bits = ew.BITCAST(x, dtype=np.dtype(f"i{x.dtype.itemsize}"))
     moved = ew.BITCAST(ew.SELECT(ew.EQ(x < toward, x > 0), bits + 1, bits - 1), dtype=x.dtype)
     least = ew.COPYSIGN(np.finfo(x.dtype).smallest_subnormal, toward)
     stepped = ew.SELECT(ew.EQ(x, toward), toward, ew.SELECT(ew.EQ(x, 0), least, moved))

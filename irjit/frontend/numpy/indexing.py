@@ -32,6 +32,7 @@ from irjit.ir.index_map import IndexMap, contiguous_strides
 from irjit.ir.sizes import Dim, Shape, Size
 from irjit.ir.types import INDEX
 
+_FAR = 2**61
 _OUT_OF_BOUNDS = "index {{}} is out of bounds for axis {} with size {{}}"
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
@@ -95,14 +96,17 @@ def slice_range(part: slice, length: Size) -> tuple[Size, Size, Size]:
     step = 1 if step is None else step
     check(negated(equal(step, 0)), ValueError, "slice step cannot be zero")
 
+    # Each end is clamped on one side only, so that `[2:]` and `[1:-1]` have one length in form.
     def backwards() -> tuple[Size, Size]:
-        first = length - 1 if start is None else _clamped(start, length, -1)
-        end = -1 if stop is None else _clamped(stop, length, -1)
+        first = (
+            length - 1 if start is None else sizes.minimum(_from_front(start, length), length - 1)
+        )
+        end = -1 if stop is None else sizes.maximum(_from_front(stop, length), -1)
         return first, step_count(first - end, -step)
 
     def forwards() -> tuple[Size, Size]:
-        first = 0 if start is None else _clamped(start, length, 0)
-        end = length if stop is None else _clamped(stop, length, 0)
+        first = 0 if start is None else sizes.maximum(_from_front(start, length), 0)
+        end = length if stop is None else sizes.minimum(_from_front(stop, length), length)
         return first, step_count(end - first, step)
 
     rises = at_most(1, step) if not sizes.known_le(0, step) else True
@@ -116,17 +120,26 @@ def slice_range(part: slice, length: Size) -> tuple[Size, Size, Size]:
 
 def step_count(span: Size, step: Size) -> Size:
     """How many steps start within `span`, if the step is positive."""
-    return sizes.ceil_divide(sizes.maximum(span, 0), sizes.maximum(step, 1))
+    return sizes.ceil_divide(_positive_part(span), sizes.maximum(step, 1))
 
 
-def _clamped(bound: Size, length: Size, least: int) -> Size:
+def _positive_part(size: Size) -> Size:
+    """`max(size, 0)`, with a slice of a slice in the same form as the one slice that equals it."""
+    constant = sizes.terms(size).get((), 0)
+    term = (size - constant).as_variable if isinstance(size, Dim) else None  # type: ignore[union-attr]
+    if constant < 0 and isinstance(term, sizes.Term) and term.name == "max":
+        if 0 in (term.left, term.right):
+            size = term.left + term.right + constant
+    return sizes.maximum(size, 0)
+
+
+def _from_front(bound: Size, length: Size) -> Size:
+    """A slice's bound, kept far enough from the ends of int64 that no span overflows."""
+    bound = sizes.maximum(sizes.minimum(bound, _FAR), -_FAR)
     if sizes.known_le(0, bound):
-        return sizes.minimum(bound, length + least)
-    if sizes.known_lt(bound, 0):
-        return sizes.maximum(bound + length, least)
+        return bound
     minus_one_if_negative = sizes.maximum(sizes.minimum(bound, 0), -1)
-    forward = bound - length * minus_one_if_negative
-    return sizes.maximum(sizes.minimum(forward, length + least), least)
+    return bound - length * minus_one_if_negative
 
 
 def unravel_nodes(flat: Node, shape: Shape) -> list[Node]:

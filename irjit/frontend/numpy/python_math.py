@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,9 @@ def _in_range(result: Node, *operands: Node) -> Node:
     return result
 
 
-def _of_floats(formula: Callable[..., Node], outside: Any, overflows: bool, *args: Any) -> Any:
+def _of_floats(function: Any, formula: Any, outside: Any, overflows: bool, *args: Any) -> Any:
+    with contextlib.suppress(ValueError):
+        function(*[0.5] * len(args))  # raises if there are too few or too many
     nodes = [_real(x) for x in args]
     if outside is not None:
         _in_domain(~outside(*nodes))
@@ -113,14 +115,14 @@ _FLOAT_FUNCTIONS: list[tuple[Any, Any, Any, bool]] = [
     (math.isfinite, isfinite, None, False),
 ]
 for _function, _formula, _outside, _overflows in _FLOAT_FUNCTIONS:
-    lowers(_function)(functools.partial(_of_floats, _formula, _outside, _overflows))
+    lowers(_function)(functools.partial(_of_floats, _function, _formula, _outside, _overflows))
 
 
 @lowers(math.log)
 def log(x: Any, base: Any = None, /) -> Any:
     if not isinstance(x, Traced):
         return math.log(x) if base is None else math.log(x) / log(base)
-    natural = _of_floats(ew.LOG, lambda x: x <= 0, False, x)
+    natural = _of_floats(math.log, ew.LOG, lambda x: x <= 0, False, x)
     return natural if base is None else natural / log(base)
 
 

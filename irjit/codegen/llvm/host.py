@@ -44,10 +44,7 @@ class CpuHost(HostEmitter):
         super().place_temporaries({s: span for s, span in spans.items() if s not in scratch})
 
     def call_routine(self, step: CallExtern) -> bool:
-        routine = routines.routine_for(step.node)
-        if routine is not None:
-            routine(self, step)
-        return routine is not None
+        return routines.call_routine(self, step)
 
     def launch(self, kernel: Kernel) -> None:
         assert isinstance(kernel, TiledKernel)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.fft import _pocketfft_umath as loops
+from numpy.fft import _pocketfft_umath as loops  # type: ignore[attr-defined]
 
 from irjit.ir.graph import Node
 from irjit.ir.ops import Array, Extern
@@ -26,7 +26,7 @@ def loop_of(kind: str, odd: bool) -> np.ufunc:
 
 def _transform(x: Array, scale: Array, *, kind: str, axis: int, points: int) -> tuple[Array]:
     (type,) = _type(x, scale, kind=kind, axis=axis, points=points)
-    out = np.empty(type.shape, type.dtype)  # type: ignore[arg-type]
+    out = np.empty(type.shape, type.dtype)  # type: ignore[type-var]
     return (loop_of(kind, points % 2 == 1)(x, scale, axes=[(axis,), (), (axis,)], out=out),)
 
 

@@ -48,7 +48,7 @@ def _with_scipy(infer: Callable[..., Types], compute: Callable[..., Any]) -> dic
             return (get_blas_funcs if name == "trsm" else get_lapack_funcs)(name, arrays[:1])
 
         typed = [_Typed(x) for x in arrays]
-        results = [np.zeros(t.shape, t.dtype) for t in infer(*typed, **attrs)]  # type: ignore[arg-type]
+        results = [np.zeros(t.shape, t.dtype) for t in infer(*typed, **attrs)]  # type: ignore[type-var]
         for index in np.ndindex(arrays[0].shape[:-2]) if results[0].size else ():
             for result, part in zip(
                 results, compute(routine, *(x[index] for x in arrays), **attrs)
@@ -161,7 +161,7 @@ class Decomposition(Extern):
 
     def _run(self, a: Array, *others: Array, **attrs: Any) -> list[Array]:
         copy, failures = [a.copy()] if self.overwrites else [], []
-        outs = [np.zeros(t.shape, t.dtype) for t in self.outputs(a, *others, **attrs)]  # type: ignore[arg-type]
+        outs = [np.zeros(t.shape, t.dtype) for t in self.outputs(a, *others, **attrs)]  # type: ignore[type-var]
         with np.errstate(invalid="call", call=lambda *report: failures.append(report)):
             self.loop(**attrs)(*(copy or [a]), *others, *outs)
         return [*copy, *outs, np.full(a.shape[:-2], bool(failures))]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from irjit.ir import build
 from irjit.ir import elementwise as ew
@@ -83,9 +84,8 @@ def cholesky_adjoint(factor: Node, cotangent: Node) -> tuple[Node] | None:
         for i in (*below, j):
             pulled = _less_products(given[i][j], ((doubled[i][k], lower[k][j]) for k in below))
             doubled[i][j] = doubled[j][i] = _times(pulled, inverse)
-    rows = [
-        [*row[:i], row[i] and row[i] * 0.5, *[None] * (n - 1 - i)] for i, row in enumerate(doubled)
-    ]
+    half = build.full(0.5, (), factor.dtype)
+    rows = [[*x[:i], _times(x[i], half), *[None] * (n - 1 - i)] for i, x in enumerate(doubled)]
     return (assembled(rows, factor),)
 
 
@@ -173,7 +173,7 @@ def lu_solve(factors: Node, pivots: Node, b: Node, *, transpose: bool) -> tuple[
         return None
     system = _System(factors, b, transpose)
     swaps = list(enumerate(map(system.spread, _items(pivots))))
-    x: list = system.sides
+    x: Any = system.sides
     for j, pivot in [] if transpose else swaps:
         _swap(x, j, pivot)
     x = _substitute(system.matrix, x, lower=True, unit=not transpose)

@@ -67,7 +67,7 @@ def solve_triangular(
 
 
 def _cholesky(a: Any, lower: bool, check_finite: Any) -> tuple[Node, Node]:
-    matrix = as_square(*_nodes(a, check_finite=check_finite), ValueError)
+    matrix = as_square(_nodes(a, check_finite=check_finite)[0], ValueError)
     message = "a leading minor of the array is not positive definite"
     return matrix, numpy_linalg.checked_cholesky(matrix, not lower, message)
 

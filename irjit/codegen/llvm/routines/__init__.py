@@ -1,0 +1,26 @@
+"""The externs that the CPU runs natively: LAPACK, sorts and Fourier transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from irjit.codegen.host import HostEmitter
+from irjit.codegen.llvm.routines import lapack, libraries, numpy_loops
+from irjit.codegen.loops import CallExtern
+from irjit.ir import fourier, linalg, ordering
+from irjit.ir.graph import Node
+
+Routine = Callable[[HostEmitter, CallExtern], None]
+
+
+def routine_for(node: Node) -> Routine | None:
+    """What emits the native call for an extern, or None if it must run through Python."""
+    if node.op in lapack.FOR_ONE_MATRIX:
+        return lapack.for_each_matrix if libraries.fortran_routine("dpotrf") else None
+    if node.op is ordering.SORT or node.op is ordering.ARGSORT:
+        return numpy_loops.sort if numpy_loops.sort_function(node) else None
+    if node.op is fourier.FFT:
+        return numpy_loops.transform if all(numpy_loops.transform_loops(node)) else None
+    if isinstance(node.op, linalg.Decomposition):
+        return numpy_loops.decompose if numpy_loops.decomposition_loop(node) else None
+    return None

@@ -24,3 +24,11 @@ def routine_for(node: Node) -> Routine | None:
     if isinstance(node.op, linalg.Decomposition):
         return numpy_loops.decompose if numpy_loops.decomposition_loop(node) else None
     return None
+
+
+def call_routine(host: HostEmitter, step: CallExtern) -> bool:
+    """Emit the native call, if there is one."""
+    routine = routine_for(step.node)
+    if routine is not None:
+        routine(host, step)
+    return routine is not None

@@ -70,6 +70,13 @@ class Evaluator:
     def define(self, variable: Variable, value: Value) -> None:
         self._known[variable] = value
 
+    def knows(self, expr: Expr, point: Point) -> bool:
+        return _key(expr, point) in self._known
+
+    def learn(self, expr: Expr, point: Point, value: Element) -> None:
+        """Take a value that was emitted elsewhere."""
+        self._known[_key(expr, point)] = value
+
     def hoist(self, exprs: Iterable[Expr], point: Point) -> None:
         """Emit now those of `exprs` whose axes are all bound."""
         for expr in exprs:

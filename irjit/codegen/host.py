@@ -281,10 +281,13 @@ class HostEmitter:
             f.store(trip, index)
             self.steps(loop.body)
             counter.set(f.emit(f"add nuw nsw {trip}, 1", INDEX))
-            if _work([loop]) > _QUICK:
-                self._poll(trip, _work(loop.body))
+            if self.needs_polling(loop):
+                self.poll(trip, _work(loop.body))
 
-    def _poll(self, trip: Value, work: float) -> None:
+    def needs_polling(self, loop: Loop) -> bool:
+        return _work([loop]) > _QUICK
+
+    def poll(self, trip: Value, work: float) -> None:
         """Let other threads and Ctrl-C in, often enough to be prompt and seldom enough to be free."""
         f = self.function
         mask = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 from irjit.codegen.loops import (
@@ -70,7 +70,9 @@ def is_effect(step: Step) -> bool:
     return False
 
 
-def lifetimes(program: Program) -> dict[Storage, tuple[int, int]]:
+def lifetimes(
+    program: Program, usage_of: Callable[[Step], Iterable[Set[Storage]]] | None = None
+) -> dict[Storage, tuple[int, int]]:
     """The first and last step at which each storage holds anything, counting steps in order."""
     spans: dict[Storage, tuple[int, int]] = {}
     clock = 0
@@ -80,7 +82,7 @@ def lifetimes(program: Program) -> dict[Storage, tuple[int, int]]:
         seen: set[Storage] = set()
         for step in steps:
             start = clock = clock + 1
-            used = set().union(*own_usage(step, program.scalars))
+            used = set().union(*(usage_of(step) if usage_of else own_usage(step, program.scalars)))
             spans.update((s, (start, start)) for s in used if s not in spans)
             inside = set().union(*map(scan, blocks_of(step)))
             # What a loop takes from before it must last through every trip.

@@ -3,13 +3,15 @@
 import importlib
 from typing import Any
 
+from irjit import collector
+
 __version__ = "0.1.0"
 
 # Each public name and the module that defines it, which is imported on first use.
 _HOMES = {
     "CheckError": "irjit.debugging.check",
     "debug_nans": "irjit.debugging.nans",
-    "FormatError": "irjit.storage.container",
+    "FormatError": "irjit.serial.container",
     "load": "irjit.storage.loading",
     "save": "irjit.storage.saving",
     "config": "irjit.config",
@@ -44,7 +46,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'irjit' has no attribute {name!r}")
-    module = importlib.import_module(_HOMES[name])
+    with collector.paused():
+        module = importlib.import_module(_HOMES[name])
     value = globals()[name] = module if _HOMES[name] == f"irjit.{name}" else getattr(module, name)
     return value
 

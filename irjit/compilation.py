@@ -7,7 +7,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from irjit import config, pipeline
+from irjit import config, graph_cache, pipeline
 from irjit.codegen.abi import NativeCode
 from irjit.codegen.llvm import CpuTarget
 from irjit.ir import interface as api
@@ -66,6 +66,12 @@ class Trace:
     def assembly(self) -> str:
         return loader.assembly(self.code.llvm, self.target.processor)
 
+    def ptx(self, arch: str = "sm_90") -> str:
+        """The function's GPU kernels. This needs no GPU and no CUDA install."""
+        from irjit.gpu_compilation import GpuTrace
+
+        return GpuTrace(self.name, self.graph, self.interface, self.options).ptx(arch)
+
     def explain(self) -> Any:
         """The kernels, with their source lines and schedules, and the calls back to Python."""
         from irjit.reports.explain import explain
@@ -77,4 +83,7 @@ class Trace:
         key = api.Item(api.Constant(config.code_key), 0)
         guards = api.Is(key, api.Constant(config.code_key[0])), *self.interface.guards
         interface = dataclasses.replace(self.interface, guards=guards)
-        return dispatch.load(self.graph, interface, code or self.code)
+        machine = None
+        if code is None:
+            machine, code = graph_cache.machine_code(self.graph, self.target, lambda: self.code)
+        return dispatch.load(self.graph, interface, code, machine)

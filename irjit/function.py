@@ -9,12 +9,13 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, overload
 
-from irjit import config, pickling, tracebacks
+from irjit import collector, config, pickling, tracebacks
 from irjit.compilation import Options, Trace
 from irjit.frontend import calling
 from irjit.frontend import trace as frontend
 from irjit.frontend.graph_calls import as_function
 from irjit.ir.graph import Graph, is_building
+from irjit.ir.interface import placements
 from irjit.ir.source import TraceError
 from irjit.runtime import cpython, dispatch, loader
 
@@ -90,14 +91,23 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: Any) -> Trace:
         graph, interface = frontend.trace(self.__wrapped__, args, kwargs, history)
-        return Trace(self._name, graph, interface, self.options)
+        if self.options.device == "cpu" and not placements(interface):
+            return Trace(self._name, graph, interface, self.options)
+        from irjit.gpu_compilation import GpuTrace
+
+        return GpuTrace(self._name, graph, interface, self.options)
 
     def _choose(self, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         """What to call with arguments that no version applies to."""
         if config.current().disable or is_building():
             return self.__wrapped__
+        if self.options.device != "cpu":
+            from irjit import gpu_interface
+
+            if gpu_interface.has_foreign_arrays((args, kwargs)):
+                return gpu_interface.borrowing(self)
         compiles = self._compiles
-        with loader.lock:
+        with loader.lock, collector.paused():
             if self._compiles != compiles:  # another thread may have done the work
                 return self
             try:
@@ -111,6 +121,11 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
 
     def _load(self, trace: Trace) -> dispatch.Version:
         self._has_state |= trace.has_state
+        if (config.current().debug_nans or self.options.check) and placements(trace.interface):
+            raise TraceError(
+                f"check=True and debug_nans read the arrays of {self._name} on the host. "
+                'Pass NumPy arrays, with device="cuda".'
+            )
         if config.current().debug_nans:
             from irjit.debugging import nans
 

@@ -22,17 +22,28 @@ _ABANDONED_SECONDS = 3600  # A file still unfinished by then has lost its writer
 _TRIMS_PER_FILL = 16  # How often the directory is listed while one cache's worth is written.
 
 
+class Entry:
+    """The place for what these ingredients make, in this process or any other."""
+
+    def __init__(self, *ingredients: str) -> None:
+        parts = (hashlib.sha256(x.encode(errors="surrogatepass")).digest() for x in ingredients)
+        directory = _private_directory()
+        self._path = directory and directory / hashlib.sha256(b"".join(parts)).hexdigest()
+
+    def read(self) -> bytes | None:
+        return _read(self._path) if self._path else None
+
+    def write(self, data: bytes) -> None:
+        if self._path:
+            _write(self._path, data)
+
+
 def fetch(make: Callable[[], bytes], *ingredients: str) -> bytes:
-    """What `make` returned for these ingredients, in this process or any other."""
-    key = hashlib.sha256(b"".join(hashlib.sha256(x.encode()).digest() for x in ingredients))
-    directory = _private_directory()
-    if directory is None:
-        return make()
-    path = directory / key.hexdigest()
-    data = _read(path)
+    entry = Entry(*ingredients)
+    data = entry.read()
     if data is None:
         data = make()
-        _write(path, data)
+        entry.write(data)
     return data
 
 

@@ -9,13 +9,16 @@ from irjit import config
 from irjit.codegen import abi
 from irjit.ir import interface as api
 from irjit.ir.graph import Graph
-from irjit.runtime import cpython, support
+from irjit.runtime import cpython, loader, support
 from irjit.runtime.encoding import Version, encode
 
 
-def load(graph: Graph, interface: api.Interface, code: abi.NativeCode) -> Version:
-    """The machine code is freed when the version is dropped."""
-    library = support.load(code.llvm, code.symbols)
+def load(
+    graph: Graph, interface: api.Interface, code: abi.NativeCode, machine: bytes | None = None
+) -> Version:
+    """`machine` is the object code, if already made. It is freed when the version is dropped."""
+    machine = machine or loader.object_code(code.llvm, loader.processor())
+    library = support.link(machine, code.symbols)
     types = ([node.type for node in nodes] for nodes in (graph.params, graph.results))
     version = encode(interface, next(types), next(types), library[abi.ENTRY], code.sites)
     version.keep_alive.extend([library, *code.keep_alive])

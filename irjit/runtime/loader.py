@@ -126,7 +126,7 @@ def assembly(text: str, target: Processor) -> str:
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """All that decides the object code, but for the text and the CPU."""
     this_module = __spec__.loader.get_data(__file__).hex()  # type: ignore[union-attr]
     return f"{llvmlite.__version__} {llvm.llvm_version_info} {host().name} {this_module}"
@@ -142,7 +142,7 @@ def object_code(text: str, target: Processor, level: int = 2) -> bytes:
 
     features = " ".join(sorted(target.features))
     machine = f"{llvm.get_process_triple()} {target.name} {features} {level}"
-    return cache.fetch(emit, _toolchain(), machine, text)
+    return cache.fetch(emit, toolchain(), machine, text)
 
 
 def undefined_symbols(code: bytes) -> list[str]:

@@ -18,7 +18,7 @@ _POOL_ALIGNMENT = 128
 _state = native.immortal(native.STATE())
 
 
-def _link(symbols: Mapping[str, int], *parts: Callable[[Module], None]) -> Library:
+def _build(symbols: Mapping[str, int], *parts: Callable[[Module], None]) -> Library:
     module = Module()
     for define in parts:
         define(module)
@@ -39,7 +39,7 @@ def _once(make: Callable[[], Any]) -> Callable[[], Any]:
 @_once
 def _core() -> Library:
     cpython.check_layouts()
-    library = _link(cpython.symbols(), cpython.define, memory.define, call.define, entry.define)
+    library = _build(cpython.symbols(), cpython.define, memory.define, call.define, entry.define)
     _state.memory_handler = id(memory.handler(library))
     trim = ctypes.PYFUNCTYPE(None, c_int64)(library["irjit_trim"])
 
@@ -67,7 +67,7 @@ def _pool() -> Library:
         ctypes.create_string_buffer(ctypes.sizeof(threads.POOL) + _POOL_ALIGNMENT)
     )
     address = ctypes.addressof(room) + -ctypes.addressof(room) % _POOL_ALIGNMENT
-    library = _link({"irjit_pool": address}, threads.define)
+    library = _build({"irjit_pool": address}, threads.define)
     _state.blas_threads = cores.blas_limit_getter()
     reset = ctypes.PYFUNCTYPE(None)(library["irjit_reset_pool"])
     reset()
@@ -83,10 +83,12 @@ def address(name: str) -> int:
 
 def load(text: str, symbols: Mapping[str, int]) -> Library:
     """Compile LLVM text for `loader.processor()`. `library[name]` is a function's address."""
-    processor = loader.processor()
-    if not loader.can_run(processor):
+    return link(loader.object_code(text, loader.processor()), symbols)
+
+
+def link(code: bytes, symbols: Mapping[str, int]) -> Library:
+    if not loader.can_run(loader.processor()):
         raise RuntimeError(f"this CPU cannot run code for cpu={config.current().cpu!r}")
-    code = loader.object_code(text, processor)
     needed = [name for name in loader.undefined_symbols(code) if name not in symbols]
     ours = {name: address(name) for name in needed if name.startswith("irjit_")}
     return Library(code, ours | dict(symbols))

@@ -4,9 +4,11 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from irjit import config
+import irjit
+from irjit import config, pipeline
 from irjit.runtime import cache
 
 
@@ -123,3 +125,36 @@ def test_processes_that_race_or_are_killed_leave_right_results(directory, tmp_pa
     filled = {path: status.st_ino for path, status in cache.entries()}
     assert statuses("reading") == [0]
     assert {path: status.st_ino for path, status in cache.entries()} == filled
+
+
+def lookup(x, index):
+    return x[index] * 2
+
+
+@pytest.fixture
+def without_the_passes(directory, monkeypatch):
+    """Calling it makes any further use of the passes fail."""
+    with config.override(verify=False):
+        yield lambda: monkeypatch.delattr(pipeline, "optimize")
+
+
+def test_a_graph_seen_before_skips_the_passes_and_keeps_its_errors(without_the_passes):
+    x = np.arange(4.0)
+    irjit.jit(lookup)(x, np.array([1]))
+    without_the_passes()
+    again = irjit.jit(lookup)
+    assert again(x, np.array([3])) == [6.0]
+    with pytest.raises(IndexError, match="7") as caught:
+        again(x, np.array([7]))
+    assert f"line {lookup.__code__.co_firstlineno + 1}" in caught.value.__notes__[-1]
+
+
+def test_constants_and_options_are_part_of_a_graph_s_key(without_the_passes):
+    x = np.arange(4.0)
+    for factor in (2, 3):
+        np.testing.assert_array_equal(irjit.jit(lambda x, k: x * k)(x, factor), x * factor)
+    irjit.jit(lookup)(x, slice(2))
+    without_the_passes()
+    for changes in ({"fastmath": True}, {"disabled_passes": {"cse"}}):
+        with config.override(**changes), pytest.raises(AttributeError, match="optimize"):
+            irjit.jit(lookup)(x, slice(2))

@@ -1,0 +1,1 @@
+"""Saving a trace to a file, and loading it as a function."""

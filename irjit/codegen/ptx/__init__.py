@@ -1,0 +1,1 @@
+"""The GPU back end: schedules the loop IR over threads, and writes its kernels as PTX."""

@@ -1,0 +1,285 @@
+"""Chooses how the points of one nest are dealt out to a team of threads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from irjit.codegen import loops
+from irjit.codegen.loops import Array, Axis, Expr, Nest
+from irjit.codegen.ptx.machine import VECTOR_BYTES, WARP
+from irjit.ir import sizes
+from irjit.ir.sizes import Shape, Size
+
+GUESSED_EXTENT = 4096  # of an axis whose size is known only at run time
+LINE_BYTES = 128
+POINT_OVERHEAD = 6  # in the units of `Nest.cost`: finding a point's indices
+LONG_FOLD = 32  # more items than this for one thread are worth a second step, if blocks are idle
+
+
+def guess(size: Size) -> int:
+    """A size for cost models."""
+    if isinstance(size, int):
+        return size
+    if sizes.highest(size) < GUESSED_EXTENT:
+        return max(int(sizes.highest(size)), 1)
+    return GUESSED_EXTENT
+
+
+def guess_points(axes: Sequence[Axis]) -> int:
+    return math.prod(guess(axis.extent) for axis in axes)
+
+
+def work(nest: Nest) -> float:
+    """A bound on the nest's cost: infinite if its size has none."""
+    points = math.prod(sizes.highest(axis.extent) for axis in nest.axes)
+    return 0 if points == 0 else points * (nest.cost + POINT_OVERHEAD)
+
+
+def power_of_two(least: float) -> int:
+    return 1 << max(math.ceil(least) - 1, 0).bit_length()
+
+
+@dataclass(frozen=True)
+class Span:
+    """One loop, cut into items of `lanes` neighbouring points.
+
+    Where memory allows, it walks several axes as one: the last counts on, and the rest stay at 0.
+    """
+
+    axes: tuple[Axis, ...]
+    extent: Size
+    lanes: int = 1
+    start: Size = 0
+
+    @property
+    def items(self) -> Size:
+        return self.extent // self.lanes
+
+    def pieces(self) -> list[Span]:
+        """Its whole items, and the points that those leave over."""
+        left_over = self.extent % self.lanes
+        if left_over == 0:
+            return [self]
+        return [self, Span(self.axes, left_over, 1, self.extent - left_over)]
+
+
+Space = tuple[Span, ...]  # neighbouring threads are neighbours along the last
+
+
+def items(space: Space) -> Size:
+    return sizes.product(span.items for span in space)
+
+
+def guess_items(space: Space) -> int:
+    return math.prod(max(guess_points(span.axes) // span.lanes, 1) for span in space)
+
+
+def lanes(space: Space) -> int:
+    return math.prod(span.lanes for span in space)
+
+
+def pieces(space: Space) -> Iterator[Space]:
+    return itertools.product(*(span.pieces() for span in space))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A team takes `keepers` kept items at once, and has `folders` threads on each.
+
+    A thread works on `unroll` items together, to have their loads in flight at the same time.
+    With `splits`, that many teams each take one stretch of the folded items.
+    """
+
+    kept: Space
+    folded: Space
+    keepers: int
+    folders: int = 1
+    folders_adjoin: bool = False
+    unroll: int = 1
+    splits: Size = 1
+
+    def kept_units(self, kept: Space) -> Size:
+        return sizes.ceil_divide(items(kept), self.keepers * (1 if self.folded else self.unroll))
+
+    @property
+    def units(self) -> Size:
+        """How many teams could be busy at once."""
+        most: Size = 0
+        for piece in pieces(self.kept):
+            most = sizes.maximum(most, self.kept_units(piece))
+        return most * self.splits
+
+
+@dataclass(frozen=True)
+class Access:
+    offset: Size
+    itemsize: int
+    weight: float  # how often it happens for each point
+
+    def slope(self, axis: Axis) -> Size | None:
+        used = sizes.variables(self.offset)
+        if any(isinstance(v, Expr) and axis in v.axes for v in used):
+            return None
+        return sizes.slope(self.offset, axis)
+
+    def is_vector(self, axis: Axis, width: int) -> bool:
+        """Whether `width` neighbours along `axis`, from a multiple of that, are aligned as one."""
+        if self.slope(axis) != 1:
+            return False
+        return all(factor % width == 0 for factor in sizes.terms(self.offset - axis.dim).values())
+
+    def traffic(self, axis: Axis) -> float:
+        """The bytes that each thread costs if its neighbours lie along `axis`."""
+        slope = self.slope(axis)
+        if slope is None:  # a reshape, whose neighbours are mostly near, or a gather
+            return self.weight * LINE_BYTES / 4
+        step = abs(slope) * self.itemsize if isinstance(slope, int) else LINE_BYTES
+        return self.weight * min(step, LINE_BYTES)
+
+
+def accesses(nest: Nest) -> list[Access]:
+    def access(array: Array, index: Shape, weight: float) -> Access:
+        return Access(array.offset(index), array.dtype.itemsize, weight)
+
+    found = [Access(load.offset, load.dtype.itemsize, 1) for load in nest.loads]
+    for write in nest.writes:
+        weight = 1 / guess_points([*nest.folded]) if isinstance(write, loops.Fold) else 1.5
+        found.append(access(write.array, write.index, weight))
+    return found
+
+
+def choose_layout(nest: Nest, bound: Sequence[Axis], threads: int, teams: int = 1) -> Layout:
+    """For a team of `threads` that has a value for each axis in `bound`, and is one of `teams`."""
+    touched = accesses(nest)
+    free = [axis for axis in nest.axes if axis not in bound]
+    free.sort(key=lambda a: -sum(x.traffic(a) for x in touched) if a.extent != 1 else -math.inf)
+    linear = [x.offset for x in touched]
+    linear += [x.size for x in nest.exprs if isinstance(x, loops.Index)]
+    kept = _merged([axis for axis in free if axis not in nest.folded], linear)
+    folded = _merged([axis for axis in free if axis in nest.folded], linear)
+    adjoin = bool(folded) and free[-1] in nest.folded
+
+    # What one thread takes at once: as much as keeps every thread busy and the code small.
+    budget = min(_largest_batch(nest, bool(folded)), guess_points(free) // (threads * teams) or 1)
+    budget = power_of_two(budget + 1) // 2
+    if any(isinstance(write, loops.Scan) for write in nest.writes):
+        kept, folded = kept, tuple(Span((a,), a.extent) for a in free if a in nest.folded)
+    elif free and not any(isinstance(write, loops.Scatter) for write in nest.writes):
+        if adjoin:
+            folded = _with_vectors(folded, touched, budget)
+        else:
+            kept = _with_vectors(kept, touched, budget)
+        spare = guess_items(kept) // (threads * teams) if folded else budget
+        kept = _with_reuse(kept, nest, touched, min(budget // lanes(kept + folded), spare))
+    unroll = max(min(budget // lanes(kept + folded), 4), 1)
+    if not folded:
+        return Layout(kept, (), threads, unroll=unroll)
+    return _share_fold(Layout(kept, folded, threads, 1, adjoin, unroll), nest, teams)
+
+
+def _largest_batch(nest: Nest, folds: bool) -> int:
+    widest = max(write.array.dtype.itemsize for write in nest.writes)
+    return max(min(320 // (nest.cost + 4), (16 if folds else 8) * 4 // max(widest, 4)), 1)
+
+
+def _merged(axes: Sequence[Axis], linear: Sequence[Size]) -> Space:
+    spans: list[Span] = []
+    for axis in axes:
+        if spans and all(_follows_on(size, spans[-1].axes[-1], axis) for size in linear):
+            outer = spans.pop()
+            spans.append(Span((*outer.axes, axis), outer.extent * axis.extent))
+        else:
+            spans.append(Span((axis,), axis.extent))
+    return tuple(spans)
+
+
+def _follows_on(size: Size, outer: Axis, inner: Axis) -> bool:
+    leap, step = sizes.slope(size, outer), sizes.slope(size, inner)
+    if leap is None or step is None or outer in sizes.variables(step):
+        return False
+    return outer.extent == 1 or leap == step * inner.extent
+
+
+def flattened(access: Access, space: Space) -> Access:
+    """The access as the threads compute it, with the axes that a span merges held at 0."""
+    held = {axis for span in space for axis in span.axes[:-1]}
+    return replace(access, offset=sizes.substitute(access.offset, dict.fromkeys(held, 0).get))
+
+
+def _can_cut(span: Span, width: int) -> bool:
+    return span.extent % width == 0 or guess_points(span.axes) >= 16 * width
+
+
+def _with_vectors(space: Space, touched: Sequence[Access], budget: int) -> Space:
+    """Give the last span the widest lanes with which most of its accesses are single vectors."""
+    span = space[-1]
+    axis = span.axes[-1]
+    along = [flattened(x, space) for x in touched if x.slope(axis) == 1]
+    width = min(VECTOR_BYTES // min((x.itemsize for x in along), default=VECTOR_BYTES), budget)
+    while width > 1:
+        aligned = sum(x.weight for x in along if x.is_vector(axis, width))
+        if 3 * aligned >= 2 * sum(x.weight for x in along) and _can_cut(span, width):
+            return (*space[:-1], replace(span, lanes=width))
+        width //= 2
+    return space
+
+
+def _with_reuse(kept: Space, nest: Nest, touched: Sequence[Access], budget: int) -> Space:
+    """Give lanes to a second kept axis, if neighbours along it read the same cache lines.
+
+    That makes the register tile of a transpose, a stencil or a product.
+    """
+    for k in reversed(range(len(kept) - (not nest.folded or kept[-1:] != () and lanes(kept) > 1))):
+        axis = kept[k].axes[-1]
+        crosswise = [x for x in touched if x.slope(axis) == 1 and x.weight >= 1]
+        if crosswise and k < len(kept) - 1:
+            width = 2 * VECTOR_BYTES // crosswise[0].itemsize
+        elif budget > 1 and _reads_again(nest, axis):
+            width = min(power_of_two(budget + 1) // 2, 4)
+        else:
+            continue
+        width = min(width, 8 if budget > 1 else 1)
+        if width > 1 and _can_cut(kept[k], width):
+            return (*kept[:k], replace(kept[k], lanes=width), *kept[k + 1 :])
+    return kept
+
+
+def _reads_again(nest: Nest, axis: Axis) -> bool:
+    places = {(load.array.storage, load.offset) for load in nest.loads}
+    for load in nest.loads:
+        step = sizes.slope(load.offset, axis)
+        if load.axes and step is not None and (load.array.storage, load.offset + step) in places:
+            return True
+    return False
+
+
+def _share_fold(layout: Layout, nest: Nest, teams: int) -> Layout:
+    """Put as many threads on each fold as memory wants side by side, or as would be idle."""
+    threads, kept, length = layout.keepers, guess_items(layout.kept), guess_items(layout.folded)
+    is_scan = any(isinstance(write, loops.Scan) for write in nest.writes)
+    folders, most = 1, threads
+    if layout.folders_adjoin:
+        folders = min(power_of_two(length / 4), WARP, threads)
+    elif is_scan:
+        most = 1
+    elif teams > 1:  # whole cache lines if there is much to read, or else more blocks
+        most = max(threads // min(power_of_two(kept), WARP if kept * length > 2**19 else 4), 1)
+    while folders < most and kept * folders * 2 <= threads * teams and folders * 2 < length:
+        folders *= 2
+    if kept == 1 and not nest.reads.isdisjoint(nest.written) and not is_scan:
+        folders = threads  # a spare thread that repeated the fold could read what it overwrites
+    unroll = min(layout.unroll, -(-length // folders))
+    if teams > 1 and length >= 4 * folders:
+        unroll = max(
+            unroll, min(_largest_batch(nest, True) // lanes(layout.kept + layout.folded), 4)
+        )
+    layout = replace(layout, keepers=threads // folders, folders=folders, unroll=max(unroll, 1))
+    count, units = items(layout.folded), layout.kept_units(layout.kept)
+    if teams == 1 or sizes.highest(count) <= LONG_FOLD * folders or sizes.lowest(units) > teams / 2:
+        return layout
+    stretches = sizes.ceil_divide(count, folders * layout.unroll)
+    splits = sizes.minimum(teams // sizes.maximum(units, 1), stretches)
+    return replace(layout, splits=sizes.maximum(splits, 1))

@@ -1,0 +1,184 @@
+"""A stand-in for the CUDA driver, with one small GPU whose kernels run on fibers.
+
+New memory is poisoned, and ends at a page that cannot be touched.
+"""
+
+import ctypes
+import itertools
+import mmap
+import traceback
+from ctypes import c_int, c_int64, c_void_p
+
+from gpu import fibers, simulated_libraries
+
+from irjit.codegen.ptx.machine import PARAMETER_BYTES, SHARED_BYTES
+from irjit.runtime.cuda import device, driver
+
+PROCESSORS = 2
+MEMORY = 2**30
+INVALID_VALUE, OUT_OF_MEMORY, LAUNCH_FAILED, UNKNOWN = 1, 2, 719, 999
+
+libc = ctypes.CDLL(None)
+libc.mprotect.argtypes = c_void_p, ctypes.c_size_t, c_int
+
+
+class Guarded:
+    def __init__(self, size):
+        self.size, padded = size, -(-size // 16) * 16
+        pages = -(-padded // mmap.PAGESIZE) * mmap.PAGESIZE
+        self.map = mmap.mmap(-1, pages + 2 * mmap.PAGESIZE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self.map)) + mmap.PAGESIZE
+        self.address = start + pages - padded
+        ctypes.memset(start, 0xFF, pages)
+        for guard in (start - mmap.PAGESIZE, start + pages):
+            libc.mprotect(guard, mmap.PAGESIZE, 0)
+
+
+class Simulator(driver.Driver):
+    def __init__(self):
+        self.callbacks, self.blocks, self.objects = {}, {}, {}
+        self.handles = itertools.count(16)
+        self.shared = [Guarded(SHARED_BYTES) for _ in range(PROCESSORS)]
+        self.recording = None
+        self.launches = self.replays = self.waits = 0
+        super().__init__()
+
+    def address(self, name):
+        if name not in self.callbacks:
+            if name in driver.SIGNATURES:
+                types, function = driver.SIGNATURES[name], getattr(self, name, self.succeed)
+            else:
+                types, function = simulated_libraries.find(name, self.queue)
+            self.callbacks[name] = ctypes.CFUNCTYPE(c_int, *types)(self.reporting(function))
+        return ctypes.cast(self.callbacks[name], c_void_p).value
+
+    def image(self, kernels, gpu):
+        return kernels.encode()
+
+    @staticmethod
+    def reporting(function):
+        def call(*arguments):
+            try:
+                return function(*arguments) or 0
+            except Exception:
+                traceback.print_exc()
+                return UNKNOWN
+
+        return call
+
+    def succeed(self, *arguments):
+        return 0
+
+    def keep(self, out, thing=None):
+        out[0] = next(self.handles)
+        self.objects[out[0]] = thing
+
+    def queue(self, work):
+        return work() if self.recording is None else self.recording.append(work)
+
+    def cuDriverGetVersion(self, out):
+        out[0] = driver.OLDEST_DRIVER
+
+    def cuDeviceGetCount(self, out):
+        out[0] = 1
+
+    def cuDeviceGetName(self, out, size, device):
+        ctypes.memmove(out, b"simulator\0", 10)
+
+    def cuDeviceGetAttribute(self, out, attribute, device):
+        out[0] = {16: PROCESSORS, 75: 9, 76: 0}[attribute]
+
+    def cuDeviceTotalMem_v2(self, out, device):
+        out[0] = MEMORY
+
+    def cuDevicePrimaryCtxRetain(self, out, flags):
+        self.keep(out)
+
+    cuStreamCreate = cuEventCreate = cuDevicePrimaryCtxRetain
+
+    def cuStreamSynchronize(self, stream):
+        self.waits += 1
+        return INVALID_VALUE if self.recording is not None else 0
+
+    def cuMemAllocAsync(self, out, size, stream):
+        if self.recording is not None:
+            return INVALID_VALUE
+        if size + sum(block.size for block in self.blocks.values()) > MEMORY:
+            return OUT_OF_MEMORY
+        block = Guarded(size)
+        self.blocks[block.address], out[0] = block, block.address
+
+    cuMemHostAlloc = cuMemAllocAsync
+
+    def cuMemFreeAsync(self, address, stream):
+        del self.blocks[address]
+
+    def cuMemcpyAsync(self, target, source, size, stream):
+        return self.queue(lambda: ctypes.memmove(target, source, size) and 0)
+
+    def cuMemsetD8Async(self, target, byte, size, stream):
+        return self.queue(lambda: ctypes.memset(target, byte, size) and 0)
+
+    def cuModuleLoadData(self, out, image):
+        self.keep(out, fibers.scheduler().load(ctypes.string_at(image).decode()))
+
+    def cuModuleGetFunction(self, out, module, name):
+        library, name = self.objects[module], name.decode()
+        words = ctypes.CFUNCTYPE(c_int64)(library[f"words_{name}"])()
+        self.keep(out, (library[f"start_{name}"], words))
+
+    def cuModuleUnload(self, handle):
+        del self.objects[handle]
+
+    cuGraphDestroy = cuGraphExecDestroy = cuModuleUnload
+
+    def cuLaunchKernel(self, *arguments):
+        return self.launch(*arguments[:-1], together=False)
+
+    def cuLaunchCooperativeKernel(self, *arguments):
+        return self.launch(*arguments, together=True)
+
+    def launch(self, function, *arguments, together):
+        blocks, _, _, threads, _, _, shared_bytes, _, pointers = arguments
+        kernel, count = self.objects[function]
+        fits = 0 < threads <= 1024 and shared_bytes <= SHARED_BYTES and 8 * count <= PARAMETER_BYTES
+        if not (fits and 0 < blocks <= (PROCESSORS if together else 2**31 - 1)):
+            return INVALID_VALUE
+        places = (c_void_p * count).from_address(pointers)
+        words = (c_int64 * count)(*(c_int64.from_address(place).value for place in places))
+        skipped = (SHARED_BYTES - shared_bytes) // 16 * 16
+        shared = tuple(room.address + skipped for room in self.shared[: blocks if together else 1])
+
+        def run():
+            self.launches += 1
+            shape = blocks, threads, shared, shared_bytes
+            finished = fibers.scheduler().launch(kernel, words, *shape, self.launches % 2)
+            return 0 if finished else LAUNCH_FAILED
+
+        return self.queue(run)
+
+    def cuStreamBeginCapture_v2(self, stream, mode):
+        if stream == driver.LEGACY_STREAM:
+            return INVALID_VALUE
+        self.recording = []
+
+    def cuStreamEndCapture(self, stream, out):
+        self.keep(ctypes.cast(out, ctypes.POINTER(c_void_p)), self.recording)
+        self.recording = None
+
+    def cuGraphInstantiateWithFlags(self, out, graph, flags):
+        self.keep(out, self.objects[graph])
+
+    def cuGraphLaunch(self, graph, stream):
+        self.replays += 1
+        return max(work() or 0 for work in self.objects[graph])
+
+
+def install(patch):
+    """Make the simulator this process's GPU, with a pool that gives exact and fresh blocks."""
+    patch.setattr(driver, "connect", Simulator)
+    patch.setattr(device, "_connection", [])
+    patch.setattr(device, "_devices", {})
+    device.get_device.cache_clear()
+    state = device.get_device().state
+    state.rounds_up = state.idle_limit = 0

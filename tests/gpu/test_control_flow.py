@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from gpu.agreement import agree, assert_same, numbers, on_device
+
+import irjit
+
+
+def relax(u):
+    u, change, sweeps = u.copy(), np.inf, 0
+    while change > 1e-2 and sweeps < 9:
+        interior = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+        change = np.abs(interior - u[1:-1, 1:-1]).max()
+        u[1:-1, 1:-1] = interior
+        sweeps += 1
+    return u, sweeps
+
+
+def rotate(x, steps):
+    for _ in range(steps):
+        x = np.roll(x, 1) + x.mean()
+    return x
+
+
+def filters(states, transitions):
+    for _ in range(40):
+        states = np.tanh((transitions * states[:, None, :]).sum(axis=2))
+    return states
+
+
+def test_a_while_loop_on_device_data(either_schedule):
+    agree(relax, numbers((20, 33)))
+
+
+@pytest.mark.parametrize("steps", [40, 41])
+def test_a_loop_that_alternates_between_two_buffers(steps, either_schedule):
+    agree(rotate, numbers(300), steps)
+
+
+def test_a_batch_of_tiny_problems(either_schedule):
+    agree(filters, numbers((301, 3)), numbers((301, 3, 3)) / 3)
+
+
+@pytest.mark.parametrize(
+    "function, shapes", [(relax, [(20, 33)]), (filters, [(301, 3), (301, 3, 3)])]
+)
+def test_a_loop_does_not_launch_once_a_trip(function, shapes, simulated, either_schedule):
+    args, before = on_device([numbers(shape) for shape in shapes]), simulated.launches
+    irjit.jit(function)(*args)
+    assert simulated.launches - before <= 6
+
+
+def test_loops_over_arrays_of_any_size():
+    jitted = irjit.jit(rotate, device="cuda")
+    for size, steps in [(50, 30), (60, 31), (70, 0), (3000, 33), (2, 1)]:
+        assert_same(jitted(on_device(numbers(size)), steps), rotate(numbers(size), steps))
+
+
+def test_scalar_loops_update_an_argument_in_place():
+    def sweep(x):
+        for i in range(1, len(x)):
+            if x[i] > x[i - 1]:
+                x[i] -= x[i - 1]
+
+    agree(sweep, numbers(200), exact=True)
+
+
+def test_slices_that_grow_with_the_loop(either_schedule):
+    def substitute(lower, b):
+        x = np.zeros_like(b)
+        for i in range(len(b)):
+            x[i] = (b[i] - lower[i, :i] @ x[:i]) / lower[i, i]
+        return x
+
+    agree(substitute, numbers((40, 40)) + 40 * np.eye(40), numbers(40))
+
+
+def test_a_branch_on_device_data(either_schedule):
+    def choose(x):
+        return np.sqrt(x) if x.sum() > 300 else x[::-1] - 1
+
+    jitted = agree(choose, numbers(200))
+    assert_same(jitted(on_device(numbers(200) + 1)), choose(numbers(200) + 1))
+
+
+def test_sizes_that_depend_on_values(either_schedule):
+    agree(
+        lambda x: (x[x > 1], np.nonzero(x > 1.2)[0], x[: x.argmax()] * 2), numbers(500), exact=True
+    )
+
+
+def test_the_gradient_of_a_while_loop():
+    def settle(x):
+        while x.sum() > 1:
+            x = np.sin(x) * 0.9
+        return (x**2).sum()
+
+    gradient = irjit.grad(settle)
+    agree(gradient, numbers(50), reference=gradient)
+
+
+def test_an_index_out_of_range_raises_with_the_users_line(either_schedule):
+    def look_up(table, ids):
+        return table[ids].sum()
+
+    jitted, table = irjit.jit(look_up, device="cuda"), on_device(numbers(100))
+    with pytest.raises(IndexError, match="index 100 is out of bounds") as caught:
+        jitted(table, on_device(np.arange(1, 101)))
+    assert "in look_up" in "".join(caught.value.__notes__)
+    assert_same(jitted(table, on_device(np.arange(100))), numbers(100).sum())
+
+
+@pytest.mark.parametrize("place", [np.copy, on_device])
+def test_only_the_writes_before_an_error_stay(place, either_schedule):
+    def drain(x):
+        for _ in range(50):
+            x -= 0.25
+            if x.min() < 0:
+                raise ValueError("empty")
+        x[:] = 7
+
+    x, expected = place(numbers(300)), numbers(300)
+    for function, array in ((drain, expected), (irjit.jit(drain, device="cuda"), x)):
+        with pytest.raises(ValueError, match="empty"):
+            function(array)
+    assert_same(x, expected, exact=True)
+
+
+def test_an_op_with_no_gpu_path_runs_on_the_host_and_is_listed():
+    def spectrum(x):
+        return np.sort(np.linalg.eigvals(x + x.T).real) * 2
+
+    jitted = agree(spectrum, numbers((12, 12)))
+    assert len(jitted.trace(numbers((12, 12))).explain().host_calls) == 1
+
+
+def test_printing_inside_a_loop(capsys):
+    def count(x):
+        for _ in range(30):
+            x = x + 1
+            print(x.sum())
+
+    count(np.zeros(3))
+    expected = capsys.readouterr().out
+    irjit.jit(count)(on_device(np.zeros(3)))
+    assert capsys.readouterr().out == expected

@@ -74,9 +74,9 @@ class Trace:
 
     def explain(self) -> Any:
         """The kernels, with their source lines and schedules, and the calls back to Python."""
-        from irjit.reports.explain import explain
+        from irjit.reports.explain import Explanation
 
-        return explain(pipeline.lower(self.optimized, self.target))
+        return Explanation(pipeline.lower(self.optimized, self.target))
 
     def load(self, code: NativeCode | None = None) -> dispatch.Version:
         """Make machine code, which applies only while the settings stay as they are."""

@@ -79,11 +79,12 @@ SAMPLES = [
     ((MATRIX, True), VECTOR),
     ((MATRIX, INTS), VECTOR),
     ("ij,j", MATRIX, VECTOR),
-    (np.mgrid, slice(0, 2)),
-    (np.r_, VECTOR),
+    ((VECTOR, INTS, INTS), (N - 1, N - 1)),
 ]
 TRIPLE, COMPLEX = ArrayType(np.dtype(float), (3,)), ArrayType(np.dtype(complex), (N,))
 SPECIAL = {
+    type(np.mgrid).__getitem__: (np.mgrid, slice(0, 2)),
+    type(np.r_).__getitem__: (np.r_, VECTOR),
     np.arange: (REAL, REAL),
     np.bincount: (INTS, VECTOR),
     np.choose: (INTS, MATRIX),
@@ -122,6 +123,7 @@ def traced(function, sample):
 
         arguments = pytree.tree_map(argument, list(sample))
         result = lowering.call(function, *arguments)
+        result = result.toarray() if hasattr(type(result), "toarray") else result
         leaves = pytree.flatten(arguments[0] if result is None else result)[0]
         return graph.finish([x.node for x in leaves if isinstance(x, Traced)])
 

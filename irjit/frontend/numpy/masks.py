@@ -57,7 +57,8 @@ def selection_of(mask: Node) -> Selection:
         graph = graph.parent
     marks = build.cast(flat(mask), INDEX)
     count = ops.ASSUME(build.reduce(marks, [0], ew.ADD), bounds=(0, mask.type.size)).dim
-    slots = ew.SELECT(flat(mask), ops.CUMULATIVE(marks, axis=0, combine=ew.ADD) - 1, -1)
+    # Every element is written, with no branch to mispredict. The last in each slot is a true one.
+    slots = ops.CUMULATIVE(marks, axis=0, combine=ew.ADD) - marks
     blank = ops.EMPTY(type=ArrayType(INDEX, (count,)))
     positions = ops.SCATTER(blank, build.iota(marks.shape, 0), slots, combine=None)
     selection = Selection(mask, count, positions)

@@ -31,7 +31,9 @@ def merge_views(node: Node) -> Node | None:
 def view_of_one_part(node: Node) -> Node | None:
     """A view that stays inside one part of a concatenation reads that part."""
     (base,), map = node.operands, node.attrs["map"]
-    if base.op is not ops.CONCAT or not sizes.is_static((*base.shape, *map.offsets)):
+    if base.op is not ops.CONCAT or not sizes.is_static(map.offsets):
+        return None
+    if not all(sizes.is_static(part.shape) for part in base.operands):
         return None
     axis, offsets = base.attrs["axis"], list(map.offsets)
     for part in base.operands:

@@ -45,7 +45,9 @@ def _needs_panels(load: Load, plan: Plan, planner: Planner) -> bool:
     reach = sum(abs(estimate(step or 0)) * estimate(axis.extent) for step, axis in steps)
     is_spread = reach * load.dtype.itemsize > _PANEL_BYTES
     return (
-        is_spread and estimate(vector.extent) != plan.lanes and planner.reuse(load) >= _PANEL_REUSE
+        is_spread
+        and estimate(vector.extent) != plan.lanes
+        and planner.reuse(load, vector) >= _PANEL_REUSE
     )
 
 

@@ -179,7 +179,7 @@ class Planner:
             step = plan.lanes if axis is plan.vector else 1
             steps = -(-self.extents[axis] // step)
             is_unbounded = not all(isinstance(a.extent, int) for a in (axis, *self.merged[axis]))
-            if steps > limit * 1.5 or (is_unbounded and not self.is_tiled(axis)):
+            if steps > limit * 2 or (is_unbounded and not self.is_tiled(axis)):
                 plan.block, plan.accumulates = (axis, max(limit, 1) * step), True
                 outer = [a for a in plan.loops[: plan.loops.index(axis)] if a in self.nest.folded]
                 inner = [a for a in plan.loops if a not in outer]
@@ -198,18 +198,18 @@ class Planner:
     def is_tiled(self, axis: Axis) -> bool:
         return self.tiled in (axis, *self.merged[axis])
 
-    def reuse(self, load: Load) -> int:
+    def reuse(self, load: Load, vector: Axis) -> int:
         """How many times the whole nest reads each element of a load."""
-        return (
-            math.prod(estimate(a.extent) for a in self.nest.axes if a not in load.axes)
-            * self.can_pack[load]
-        )
+        others = set(self.nest.axes) - load.axes
+        if vector in self.kept and load.axes.isdisjoint(self.folded):
+            others -= self.nest.folded  # It is read once, before the folded loops.
+        return math.prod(estimate(axis.extent) for axis in others) * self.can_pack[load]
 
     def packs(self, load: Load, vector: Axis | None) -> bool:
         """Whether a copy of `load` that is contiguous along `vector` would pay."""
         if vector not in load.axes or load not in self.can_pack or self.merged[vector]:
             return False
-        return self.reuse(load) >= _WORTH_PACKING and step_along(load.offset, vector) != 1
+        return self.reuse(load, vector) >= _WORTH_PACKING and step_along(load.offset, vector) != 1
 
     @staticmethod
     def _access_cost(offset: Size, vector: Axis, lanes: int) -> float:
@@ -235,7 +235,7 @@ class Planner:
             cost = x.op.cost / 2 if isinstance(x, Apply) else 0.5
             if isinstance(x, Load) and vector in x.axes:
                 cost = self._access_cost(x.offset, vector, lanes) / 2
-                cost = 0.5 + cost / self.reuse(x) if self.packs(x, vector) else cost
+                cost = 0.5 + cost / self.reuse(x, vector) if self.packs(x, vector) else cost
             total += cost * times(x.axes)
         for write in self.nest.writes:
             offset = write.array.offset(write.index)

@@ -45,6 +45,7 @@ _TILES_IN_A_SUM = 64  # that one task adds up
 _LARGEST_PARTIAL = 1 << 12  # elements, for a fold along an inner row
 _TYPICAL_TILE = 256
 _TYPICAL_TRIPS = 16
+_TRANSPOSING = 1.15  # what scratch with its rows innermost must gain, to be worth the risk
 
 
 @dataclass(eq=False)
@@ -128,7 +129,7 @@ class _KernelTiler:
         kernel.work = sum(p.nest.points * max(round(p.cost * 16), 1) for p in plans) // 16
         self._choose_tile(plans)
         self._choose_tasks()
-        if kernel.extents and kernel.tiles == 1:
+        if kernel.extents and not self._gains_from_tiles():
             kernel.extents, kernel.absorbed = {}, ()
             planners, plans, is_transposed = self._choose_plans()
         for plan, planner in zip(plans, planners):
@@ -220,6 +221,7 @@ class _KernelTiler:
             cost = sum(
                 plan.cost * math.prod(estimate(a.extent) for a in plan.nest.axes) for plan in plans
             )
+            cost *= _TRANSPOSING if is_transposed else 1
             options.append((cost, is_transposed, planners, plans, self.trial))
         _, is_transposed, planners, plans, self.trial = min(options, key=lambda option: option[:2])
         return planners, plans, is_transposed
@@ -286,6 +288,16 @@ class _KernelTiler:
             count += count % 2 if count > 1 and outer == 1 else 0
             units = max(-(-extent // (count * unit)), 1)
         kernel.tile = units * unit
+
+    def _gains_from_tiles(self) -> bool:
+        kernel = self.kernel
+        if kernel.tasks != 1:
+            return True
+        touched = self._row_bytes() * sizes.product(kernel.extents.values())
+        is_cached = isinstance(touched, int) and touched <= 2 * _TILE_BYTES
+        return (
+            kernel.tiles != 1 and not is_cached and (len(kernel.nests) > 1 or self.has_contraction)
+        )
 
     def _crossing(self, nest: Nest) -> list[Write]:
         """The writes in which tiles meet."""

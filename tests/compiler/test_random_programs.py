@@ -1,0 +1,85 @@
+import contextlib
+import linecache
+import random
+import warnings
+
+import numpy as np
+import pytest
+from array_programs import ArrayProgram
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import reference_jit
+
+import irjit
+from irjit import config, pipeline
+from irjit.runtime import loader
+
+
+def function_of(program):
+    text, names = repr(program), {"np": np}
+    file = f"<program {hash(text)}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    exec(compile(text, file, "exec"), names)
+    return names["program"]
+
+
+def assert_agrees(seed, jit):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = ArrayProgram(random.Random(seed))
+        function = function_of(program)
+        wanted_arguments, arguments = program.fresh_arguments(), program.fresh_arguments()
+        wanted, results = function(*wanted_arguments), jit(function)(*arguments)
+    for got, want in zip((*results, *arguments), (*wanted, *wanted_arguments), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True, err_msg=repr(program))
+
+
+def with_run_time_sizes(function):
+    """Compile for any sizes, by showing the function other ones first."""
+    compiled = irjit.jit(function)
+
+    def call(*arguments):
+        others = [
+            np.zeros([n + (n > 1) for n in x.shape], x.dtype, "CF"[x.flags.fnc]) for x in arguments
+        ]
+        with contextlib.suppress(ValueError, IndexError):
+            compiled(*others)
+        return compiled(*arguments)
+
+    return call
+
+
+def seeded(examples):
+    quick = settings(max_examples=examples, derandomize=True, deadline=None, database=None)
+    return lambda test: quick(given(seed=st.integers(0, 2**32))(test))
+
+
+@seeded(60)
+def test_native_code_agrees_with_numpy(seed):
+    assert_agrees(seed, irjit.jit)
+
+
+@seeded(25)
+def test_code_for_any_size_agrees_with_numpy(seed):
+    assert_agrees(seed, with_run_time_sizes)
+
+
+@seeded(20)
+def test_the_optimised_graph_agrees_with_numpy(seed):
+    assert_agrees(seed, lambda function: reference_jit(function, pipeline.optimize))
+
+
+@pytest.mark.parametrize("cpu", ["sse2", "avx2", "avx512"])
+@seeded(12)
+def test_each_x86_target_agrees_with_numpy(cpu, seed):
+    with config.override(cpu=cpu):
+        if not loader.can_run(loader.processor()):
+            pytest.skip(f"this machine cannot run {cpu}")
+        assert_agrees(seed, irjit.jit)
+
+
+@pytest.mark.parametrize("name", pipeline.PASSES)
+@seeded(3)
+def test_no_pass_depends_on_another(name, seed):
+    with config.override(disabled_passes={name}):
+        assert_agrees(seed + len(name), irjit.jit)

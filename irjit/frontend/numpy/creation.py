@@ -281,6 +281,8 @@ def grid(maker: Any, key: Any) -> Any:
             lines.append(arange(start, part.stop, step))
     if not isinstance(key, tuple):
         return lines[0]
+    ends = [x for part in key for x in (part.start, part.stop, part.step) if x is not None]
+    need(all(python_type(x) or x.dtype.itemsize == 8 for x in ends))
     dtype = common_dtype(*lines)
     grids = meshgrid(*(x.astype(dtype) for x in lines), sparse=sparse, indexing="ij")
     return grids if sparse else np.stack(grids)

@@ -367,5 +367,5 @@ def _positions(map: IndexMap, index: list[Node]) -> list[Node]:
 
 def element(x: Tracer, flat: Size) -> Tracer:
     """The 0-d view of element number `flat`, in C order."""
-    index = unravel(scalar_index(flat, x.type.size, 0), x.sizes) if x.ndim else ()
-    return x.viewed(IndexMap((), index, ()))
+    position = scalar_index(flat, x.type.size, 0)
+    return x.viewed(IndexMap((), unravel(position, x.sizes), ()))

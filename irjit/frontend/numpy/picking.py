@@ -79,7 +79,7 @@ def flatnonzero(a: Any) -> Tracer:
 
 @lowers(np.argwhere)
 def argwhere(a: Any) -> Tracer:
-    return np.stack(nonzero(a), 1)
+    return np.stack(nonzero(a)).T
 
 
 def _indices(indices: Any, length: Size, axis: int, mode: str) -> Node:

@@ -12,6 +12,7 @@ from irjit.frontend.numpy.convert import (
     conformed,
     fresh,
     inexact,
+    layout,
     need,
     node_as,
     operand,
@@ -29,7 +30,7 @@ from irjit.frontend.numpy.joining import along
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ordering import insertion_points
 from irjit.frontend.numpy.views import sliding_window_view
-from irjit.frontend.tracer import Tracer
+from irjit.frontend.tracer import Tracer, laid_out
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node
@@ -62,12 +63,16 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     return a
 
 
-lowers(np.ediff1d)(lambda ary: diff(np.ravel(asarray(ary))))
+@lowers(np.ediff1d)
+def ediff1d(ary: Any) -> Tracer:
+    row = np.ravel(asarray(ary))
+    return row[1:] - row[:-1]
 
 
 @lowers(np.gradient)
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = asarray(f)
+    need(f.dtype != bool)
     f, axes = asarray(f, inexact(f.dtype)), to_axes(axis, f.ndim)
     steps = [operand(x) for x in spacings] or [1.0]
     if len(steps) == 1 and not shape_of(steps[0]):
@@ -87,7 +92,7 @@ def _slope(f: Tracer, axis: int, step: Any, edge_order: int) -> Tracer:
 
     is_even = not shape_of(step)
     if not is_even:
-        need(step.ndim == 1)
+        need(step.ndim == 1 and step.dtype != bool)
         message = "when 1d, distances must match the length of the corresponding dimension"
         same_size([step.sizes[0], f.sizes[axis]], message)
         gaps = diff(asarray(step, inexact(step.dtype)))
@@ -108,7 +113,7 @@ def _slope(f: Tracer, axis: int, step: Any, edge_order: int) -> Tracer:
     points = edge_order + 1
     pieces = [piece(0, 1, 0, points), piece(0, n - 2, 1, 3), piece(n - points, 1, 2, points)]
     joined = build.concat([node_as(x, f.dtype) for x in pieces], axis)
-    return fresh(conformed(joined, f.sizes))
+    return laid_out(conformed(joined, f.sizes), layout(f, "K"))
 
 
 @lowers(np.trapezoid)
@@ -229,7 +234,7 @@ def _filtered(
     options = {"constant_values": asarray(fill, dtype)} if boundary == "fill" else {}
     padded = np.pad(asarray(image, dtype), list(zip(before, after)), padding, **options)
     windows = sliding_window_view(padded, kernel.sizes)
-    return np.sum(windows * kernel, (2, 3), dtype)
+    return fresh(build.reduce(windows.node * node_as(kernel, dtype), (2, 3), ew.ADD))
 
 
 @lowers("scipy.signal.convolve2d")

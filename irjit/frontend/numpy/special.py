@@ -89,7 +89,7 @@ for _name in _FORMULAS:
 
 def _floats(x: Any) -> Tracer:
     x = asarray(x)
-    need(x.dtype.kind != "c")
+    need(x.dtype.kind == "f" or x.dtype in ("i4", "i8"))
     return asarray(x, inexact(x.dtype))
 
 

@@ -17,14 +17,15 @@ from irjit.ir.graph import Node
 from irjit.ir.matrices import as_column
 from irjit.ir.types import INDEX, ArrayType
 
-LARGEST = 6  # beyond this, compiling the code costs more than calling LAPACK ever would
+# Beyond these sizes the code takes too long to compile for what it gains over a routine.
+_LARGEST, _LARGEST_CHOLESKY = 4, 6
 
 Entry = Node | None  # None is a zero that is known when compiling
 Entries = list[list[Entry]]
 
 
-def is_tiny(a: Node) -> bool:
-    small = all(isinstance(n, int) and 0 < n <= LARGEST for n in a.shape[-2:])
+def is_tiny(a: Node, largest: int = _LARGEST) -> bool:
+    small = all(isinstance(n, int) and 0 < n <= largest for n in a.shape[-2:])
     return small and a.dtype.kind == "f"
 
 
@@ -58,7 +59,7 @@ def _times(a: Entry, b: Node) -> Entry:
 
 
 def cholesky(a: Node) -> tuple[Node, Node] | None:
-    if not is_tiny(a):
+    if not is_tiny(a, _LARGEST_CHOLESKY):
         return None
     given, n = entries(a), _count(a, -1)
     factor: Entries = [[None] * n for _ in range(n)]
@@ -75,7 +76,7 @@ def cholesky(a: Node) -> tuple[Node, Node] | None:
 
 def cholesky_adjoint(factor: Node, cotangent: Node) -> tuple[Node] | None:
     """Undoes the columns from the last to the first."""
-    if not is_tiny(factor):
+    if not is_tiny(factor, _LARGEST_CHOLESKY):
         return None
     lower, given, n = entries(factor), entries(cotangent), _count(factor, -1)
     doubled: Entries = [[None] * n for _ in range(n)]  # the result plus its transpose

@@ -5,10 +5,12 @@ import pytest
 import scipy.linalg as sl
 from numerics.outcomes import assert_close, assert_same_outcome, noise, positive_definite
 from numpy import linalg as la
+from reference import reference_jit
 
 import irjit
+from irjit.codegen.llvm.routines import libraries
 
-KINDS = [((1,), "f8"), ((3,), "f8"), ((5, 2), "f4"), ((9,), "f8"), ((2, 8), "f4"), ((3,), "c16")]
+KINDS = [((1,), "f8"), ((3,), "f8"), ((5, 2), "f4"), ((9,), "f8"), ((2, 26), "f4"), ((3,), "c16")]
 
 
 def square(shape, dtype="f8"):
@@ -39,7 +41,7 @@ def test_solve_broadcasts(n, a, b):
     assert_same_outcome(lambda a, b: la.solve(a, b), (square((*a, n)), sides))
 
 
-@pytest.mark.parametrize("n", [2, 4, 8])
+@pytest.mark.parametrize("n", [2, 4, 8, 32])
 def test_pivoting_and_singular_matrices(n):
     reversed_rows, repeated = np.eye(n)[::-1] + 1e-20, np.ones((n, n))
     assert_same_outcome(by_lu, *[(a, noise(n)) for a in (reversed_rows, repeated, 0 * repeated)])
@@ -154,7 +156,7 @@ def test_scipy_factors_and_solves(shape, dtype):
     assert_same_outcome(solves, (a, spd, b), (a, -spd, b), (a, 0 * spd, b), (a, spd, b * np.inf))
 
 
-@pytest.mark.parametrize("shape", [(4, 2), (2, 4), (9, 7), (7, 9)])
+@pytest.mark.parametrize("shape", [(4, 2), (2, 4), (9, 7), (7, 9), (30, 19), (19, 30)])
 def test_lu_of_rectangles(shape):
     assert_same_outcome(lambda a: sl.lu_factor(a), (noise(*shape),))
 
@@ -162,3 +164,26 @@ def test_lu_of_rectangles(shape):
 def test_pivots_out_of_range_are_refused():
     with pytest.raises(ValueError, match="pivot"):
         irjit.jit(lambda a, p: sl.lu_solve((a, p), a))(np.eye(8), np.arange(8) + 1)
+
+
+def every_routine(a, b):
+    factor = la.cholesky(a)
+    through_factor = la.solve(factor.mT, b), la.inv(factor)
+    return by_lu(a, b), through_factor, la.qr(a), la.svd(a), np.fft.rfft(a), np.sort(a)
+
+
+@pytest.mark.parametrize("n", [3, 9])
+def test_the_evaluator_agrees(n):
+    arguments = positive_definite(2, n), noise(n)
+    assert_close(reference_jit(every_routine)(*arguments), every_routine(*arguments))
+
+
+def test_nothing_calls_back_into_python():
+    trace = irjit.jit(every_routine).trace(positive_definite(30), noise(30))
+    assert not trace.explain().host_calls
+
+
+def test_scipy_lapack_serves_if_numpy_hides_its_own(monkeypatch):
+    monkeypatch.setattr(libraries, "_BUNDLED_NAMES", ())
+    monkeypatch.setattr(libraries, "fortran_routine", libraries.fortran_routine.__wrapped__)
+    assert_same_outcome(every_routine, (positive_definite(30), noise(30, 2)))

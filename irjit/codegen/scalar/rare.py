@@ -10,6 +10,8 @@ from irjit.ir.types import BOOL
 
 
 def any_lane(mask: Value) -> Value:
+    """Safe to branch on, even if lanes past the end of an array hold nothing."""
+    mask = mask.function.emit(f"freeze {mask}", BOOL, mask.lanes)
     if mask.lanes == 1:
         return mask
     return mask.function.call(f"llvm.vector.reduce.or.{mangled(BOOL, mask.lanes)}", BOOL, mask)

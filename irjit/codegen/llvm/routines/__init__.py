@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from irjit.codegen.host import HostEmitter
-from irjit.codegen.llvm.routines import lapack, libraries, numpy_loops
+from irjit.codegen.llvm.routines import lapack, libraries, numpy_loops, small_matrices
 from irjit.codegen.loops import CallExtern
 from irjit.ir import fourier, linalg, ordering
 from irjit.ir.graph import Node
@@ -15,6 +15,8 @@ Routine = Callable[[HostEmitter, CallExtern], None]
 
 def routine_for(node: Node) -> Routine | None:
     """What emits the native call for an extern, or None if it must run through Python."""
+    if small_matrices.applies_to(node):
+        return small_matrices.for_each_matrix
     if node.op in lapack.FOR_ONE_MATRIX:
         return lapack.for_each_matrix if libraries.fortran_routine("dpotrf") else None
     if node.op is ordering.SORT or node.op is ordering.ARGSORT:

@@ -21,7 +21,7 @@ class Dense(NamedTuple):
     dtype: DType
     shape: tuple[Value, ...]
 
-    def count(self, start: int = 0, stop: int | None = None) -> Value:
+    def elements(self, start: int = 0, stop: int | None = None) -> Value:
         """How many elements these axes span."""
         total = self.pointer.function.const(1, INDEX)
         for length in self.shape[start:stop]:
@@ -33,7 +33,7 @@ class Dense(NamedTuple):
 
     def item(self, index: Value, leading: int) -> Dense:
         """One of the subarrays under the first `leading` axes."""
-        return Dense(self.at(index * self.count(leading)), self.dtype, self.shape[leading:])
+        return Dense(self.at(index * self.elements(leading)), self.dtype, self.shape[leading:])
 
 
 def arrays_of(host: HostEmitter, step: CallExtern) -> list[Dense]:

@@ -176,12 +176,12 @@ def _cholesky_adjoint(lapack: Lapack, factor: Dense, cotangent: Dense, out: Dens
 
 def _lu(lapack: Lapack, a: Dense, out: Dense, pivots: Dense) -> None:
     f, (height, width) = lapack.f, a.shape
-    flipped = Block(lapack.scratch(a.count(), a.dtype), a.dtype, width, height, height)
-    rows = lapack.scratch(pivots.count(), lapack.integer)
+    flipped = Block(lapack.scratch(a.elements(), a.dtype), a.dtype, width, height, height)
+    rows = lapack.scratch(pivots.elements(), lapack.integer)
     lapack.copy_transposed(flipped, Block.of(a))
     lapack.call_for_status("getrf", height, width, *flipped.place, rows)
     lapack.copy_transposed(Block.of(out), flipped)
-    with f.range(0, pivots.count()) as k:
+    with f.range(0, pivots.elements()) as k:
         row = f.load(f.offset(rows, k, lapack.integer), lapack.integer).to(INDEX) - 1
         f.store(lesser(greater(row, k), height - 1), pivots.at(k))  # NaN can mislead the search
 
@@ -190,7 +190,7 @@ def _lu_solve(
     lapack: Lapack, factors: Dense, pivots: Dense, b: Dense, out: Dense, *, transpose: bool
 ) -> None:
     a, x = Block.of(factors), Block.of(out)
-    copy(out.pointer, b.pointer, b.count(), b.dtype)
+    copy(out.pointer, b.pointer, b.elements(), b.dtype)
     if not transpose:
         lapack.swap_rows(x, pivots, backwards=False)
     for lower in (not transpose, transpose):
@@ -200,7 +200,7 @@ def _lu_solve(
 
 
 def _triangular_solve(lapack: Lapack, a: Dense, b: Dense, out: Dense, **form: bool) -> None:
-    copy(out.pointer, b.pointer, b.count(), b.dtype)
+    copy(out.pointer, b.pointer, b.elements(), b.dtype)
     lapack.solve(Block.of(a), Block.of(out), **form)
 
 
@@ -225,9 +225,9 @@ def for_each_matrix(host: HostEmitter, step: CallExtern) -> None:
     f, arrays = host.function, arrays_of(host, step)
     first, result = arrays[0], arrays[len(step.inputs)]
     leading, lapack = len(first.shape) - 2, Lapack(host, first.dtype)
-    release_gil_for(host, result.count() * first.shape[-1])
+    release_gil_for(host, result.elements() * first.shape[-1])
     if step.node.op is linalg.CHOLESKY:
-        fill(arrays[-1].pointer, 0, arrays[-1].count(), arrays[-1].dtype)
-    with f.when(result.count() > 0), f.range(0, first.count(0, leading)) as index:
+        fill(arrays[-1].pointer, 0, arrays[-1].elements(), arrays[-1].dtype)
+    with f.when(result.elements() > 0), f.range(0, first.elements(0, leading)) as index:
         matrices = (x.item(index, leading) for x in arrays)
         FOR_ONE_MATRIX[step.node.op](lapack, *matrices, **step.node.attrs)

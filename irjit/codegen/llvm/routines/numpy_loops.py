@@ -73,7 +73,7 @@ def sort(host: HostEmitter, step: CallExtern) -> None:
 
     arrays = arrays_of(host, step)
     in_chunks(
-        host, arrays, arrays[0].count(0, -1), arrays[0].shape[-1] * _CYCLES_PER_SORTED, sort_rows
+        host, arrays, arrays[0].elements(0, -1), arrays[0].shape[-1] * _CYCLES_PER_SORTED, sort_rows
     )
 
 
@@ -111,7 +111,7 @@ def transform(host: HostEmitter, step: CallExtern) -> None:
 
     def transform_lines(arrays: list[Dense], start: Value, stop: Value) -> Value:
         x, scale, out = arrays
-        f, inner, is_last = start.function, x.count(axis + 1), axis == len(x.shape) - 1
+        f, inner, is_last = start.function, x.elements(axis + 1), axis == len(x.shape) - 1
         status, line = Local(f.const(0, INT32)), Local(start)
         with f.forever() as go_on_if:
             go_on_if(line.get() < stop)
@@ -135,7 +135,7 @@ def transform(host: HostEmitter, step: CallExtern) -> None:
     x, scale, out = arrays_of(host, step)
     length = host.size(points)
     arrays = [x, scale._replace(shape=(length,)), out]  # which carries the length to the task
-    lines = out.count(0, axis) * out.count(axis + 1)
+    lines = out.elements(0, axis) * out.elements(axis + 1)
     in_chunks(host, arrays, lines, length * _CYCLES_PER_POINT, transform_lines)
 
 
@@ -151,10 +151,10 @@ def decompose(host: HostEmitter, step: CallExtern) -> None:
         *parts, failed = (x.item(start, leading) for x in arrays)
         if op.overwrites:
             given = parts.pop(0)
-            copy(parts[0].pointer, given.pointer, given.count() * (stop - start), given.dtype)
+            copy(parts[0].pointer, given.pointer, given.elements() * (stop - start), given.dtype)
         named = {name: n for core, x in zip(cores, parts) for name, n in zip(core, x.shape)}
-        between = [x.count() * x.dtype.itemsize for x in parts]
-        within = [x.count(k + 1) * x.dtype.itemsize for x in parts for k in range(len(x.shape))]
+        between = [x.elements() * x.dtype.itemsize for x in parts]
+        within = [x.elements(k + 1) * x.dtype.itemsize for x in parts for k in range(len(x.shape))]
         invalid = f.const(_FE_INVALID, INT32)
         f.call("feclearexcept", INT32, invalid)
         status = loop([x.pointer for x in parts], [stop - start, *named.values()], between + within)
@@ -168,7 +168,12 @@ def decompose(host: HostEmitter, step: CallExtern) -> None:
 
     arrays = arrays_of(host, step)
     side = greater(*arrays[0].shape[-2:])
-    work = arrays[0].count(-2) * side * 30 + 1000
+    work = arrays[0].elements(-2) * side * 30 + 1000
     in_chunks(
-        host, arrays, arrays[-1].count(), work, decompose_some, serial=side > _LARGEST_SHARED_MATRIX
+        host,
+        arrays,
+        arrays[-1].elements(),
+        work,
+        decompose_some,
+        serial=side > _LARGEST_SHARED_MATRIX,
     )

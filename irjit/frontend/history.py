@@ -18,7 +18,6 @@ class History:
     def __init__(self) -> None:
         self.compilations = 0
         self.pinned: set[Hashable] = set()  # values that some use needs as constants
-        self.generalises = True
         self._constants: dict[int, Constant] = {}
         self._varied: set[Hashable] = set()
         self._last: dict[Hashable, Any] = {}
@@ -33,7 +32,10 @@ class History:
         """Note the value under `key`, and say whether to leave it open."""
         if self._last.setdefault(key, value) != value:
             self._varied.add(key)
-        return self.generalises and key in self._varied and key not in self.pinned
+        return self.has_varied(key)
+
+    def has_varied(self, key: Hashable) -> bool:
+        return key in self._varied and key not in self.pinned
 
     def describe(self, place: Place, name: str, description: str) -> None:
         before = self._last.get((place, "description"), description)
@@ -52,6 +54,8 @@ class History:
             ]
         tokens: list[Hashable | None] = []
         for key, size, is_open in zip(keys, shape, varies):
+            if is_open:
+                self._varied.add(key)
             seen = self._sizes.setdefault(key, {})
             seen[min(self.compilations, _REMEMBERED)] = size
             is_open = is_open and key not in self.pinned and size >= self.smallest

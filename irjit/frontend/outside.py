@@ -16,15 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from irjit.frontend import calling, pytree, rows
+from irjit.frontend import calling, pytree, rows, sparse
 from irjit.frontend.errors import refuse
 from irjit.frontend.history import History
 from irjit.frontend.inputs import Inputs, Spec, is_numeric
 from irjit.frontend.state import Field, Restart, State, Variable, own_attribute, own_attributes
-from irjit.frontend.tracer import from_node
-from irjit.frontend.values import UNBOUND, Handle, Method, Unread
+from irjit.frontend.tracer import Traced, from_node
+from irjit.frontend.values import UNBOUND, Handle, Method, Stateful, Undecided, Unread
 from irjit.ir.graph import Graph, Node
 from irjit.ir.interface import (
+    REMOTE_LAYOUT,
+    Argument,
     Attribute,
     Call,
     Constant,
@@ -39,6 +41,7 @@ from irjit.ir.interface import (
     Item,
     Missing,
     Place,
+    RemoteArray,
 )
 from irjit.ir.types import INDEX, OBJECT, ArrayType
 
@@ -102,8 +105,9 @@ class Outside:
     def __init__(self, graph: Graph, history: History, state: State) -> None:
         self.history, self.state = history, state
         self.inputs = Inputs(graph, history, state)
-        self.guards: dict[Any, Guard] = {}
+        self.guards: dict[Guard, None] = {}
         self.places: dict[int, Place] = {}  # of the values that stand for outside objects
+        self.real: dict[int, Any] = {}  # and those objects
         self.shadows: dict[int, Shadow] = {}  # by the identity of the stand-in
         self.unread: list[Unread] = []
         self.variables: dict[Any, OutsideVariable] = {}
@@ -111,8 +115,7 @@ class Outside:
         self._shared: dict[int, tuple[Place, Any]] = {}
 
     def guard(self, guard: Guard) -> None:
-        self.guards.setdefault(guard)
-        self.guards[guard] = guard
+        self.guards[guard] = None
 
     def guard_same(self, place: Place, value: Any) -> Constant:
         constant = self.history.constant(value)
@@ -131,14 +134,44 @@ class Outside:
             self._lifted[place] = self._lift(value, place, name)
         return self._lifted[place]
 
+    def library_value(self, value: Any) -> Any:
+        """What stands for an object that is always the same one, such as a library's attribute."""
+        kind = type(value)
+        if kind.__module__.startswith("irjit.frontend") or self.state.find(value):
+            return value
+        is_data = kind in (np.ndarray, list, dict, tuple) or isinstance(value, functools.partial)
+        is_ours = package_of(getattr(value, "__self__", kind)) == "irjit"
+        if is_data or calling.is_inlined(value) or not (is_library(kind) or is_ours):
+            return self.read(
+                value, self.history.constant(value), getattr(value, "__name__", "data")
+            )
+        if kind is types.MethodType and not is_library(type(value.__self__)):
+            return self._method(value, self.history.constant(value), value.__name__)
+        return value
+
     def read(self, value: Any, place: Place, name: str) -> Any:
         return self.force(self.lift(value, place, name))
 
     def _lift(self, value: Any, place: Place, name: str) -> Any:
         kind = type(value)
-        if kind is Spec or (kind is np.ndarray and is_numeric(value.dtype)):
-            make: Any = self.inputs.from_spec if kind is Spec else self.inputs.array
-            return self._standing_for(place, make(value, place, name))
+        if isinstance(value, (Traced, Undecided, Stateful, Handle, Method)) or self.state.find(
+            value
+        ):
+            return value  # irjit's own code has made a function of traced values
+        if kind is np.ndarray and is_numeric(value.dtype):
+            return self._standing_for(place, self.inputs.array(value, place, name), value)
+        if kind is Spec and not _is_argument(place):
+            self.guard(Equals(place, value))
+            return value
+        if kind is Spec:
+            return self._standing_for(place, self.inputs.from_spec(value, place, name), value)
+        if kind.__module__.startswith("scipy.sparse") and sparse.is_compressed(value):
+            self.guard_type(place, value)
+            parts = ("data", "indices", "indptr", "shape")
+            read = (self.lift(getattr(value, x), Attribute(place, x), f"{name}_{x}") for x in parts)
+            return self._standing_for(place, sparse.SparseMatrix(kind, *read), value)
+        if isinstance(value, RemoteArray):
+            return self._standing_for(place, self._remote_array(value, place, name), value)
         if kind in (int, float, complex) or (
             isinstance(value, np.generic) and is_numeric(value.dtype)
         ):
@@ -150,7 +183,7 @@ class Outside:
             self.guard(Equals(place, value))
             if kind is set:
                 self.state.storage(value, outside=True)
-            return self._standing_for(place, value) if kind is set else value
+            return self._standing_for(place, value, value) if kind is set else value
         if kind is tuple or pytree.is_named_tuple(value):
             self.guard_type(place, value)
             return pytree.assemble(kind, (), list(self._items(value, place, name).values()))
@@ -170,8 +203,18 @@ class Outside:
         self._shared[id(value)] = place, lifted
         return lifted
 
-    def _standing_for(self, place: Place, value: Any) -> Any:
+    def _remote_array(self, value: RemoteArray, place: Place, name: str) -> Any:
+        self.guard_type(place, value)
+        self.guard_same(Attribute(place, "_placement"), value._placement)
+        array = self.inputs.array(value._remote_layout, Attribute(place, REMOTE_LAYOUT), name)
+        samples, param = self.inputs.samples, array.cell.param
+        if param and type(samples[param]) is np.ndarray:  # reading it on the host would crash
+            samples[param] = value._viewed_as(samples[param])
+        return array
+
+    def _standing_for(self, place: Place, value: Any, real: Any) -> Any:
         self.places.setdefault(id(value), place)
+        self.real.setdefault(id(value), real)
         return value
 
     def _scalar(self, value: Any, place: Place, name: str) -> Any:
@@ -220,7 +263,9 @@ class Outside:
         function, args, keywords = (
             self._part(value, place, part, name) for part in ("func", "args", "keywords")
         )
-        return self._standing_for(place, self.state.made(partial_of(function, args, keywords)))
+        return self._standing_for(
+            place, self.state.made(partial_of(function, args, keywords)), value
+        )
 
     def _part(self, value: Any, place: Place, attribute: str, name: str) -> Any:
         """An attribute that never changes."""
@@ -240,7 +285,7 @@ class Outside:
 
     def _shadow(self, real: Any, place: Place, stand_in: Any) -> Shadow:
         self.state.storage(stand_in, outside=True)
-        self.shadows[id(stand_in)] = Shadow(real, place, self._standing_for(place, stand_in))
+        self.shadows[id(stand_in)] = Shadow(real, place, self._standing_for(place, stand_in, real))
         return self.shadows[id(stand_in)]
 
     def _items(self, container: Any, place: Place, name: str) -> dict[Any, Any]:
@@ -345,23 +390,28 @@ class Outside:
         field = self.state.storage(instance).field(name)
         shadow = self.shadows.get(id(instance))
         if shadow is not None and name not in shadow.found:
-            value = own_attribute(shadow.real, name)
-            place: Place = Attribute(shadow.place, name)
-            on_class = getattr(type(instance), name, UNBOUND)
-            if on_class is not UNBOUND and not isinstance(on_class, types.MemberDescriptorType):
-                place = Item(Attribute(shadow.place, "__dict__"), name)
-            elif hasattr(type(instance), "__getattr__") and type(instance).__dictoffset__:
-                place = Item(Attribute(shadow.place, "__dict__"), name)
-            if value is not UNBOUND:
-                value = self.lift(value, place, name)
-            elif on_class is UNBOUND or not callable(on_class):
-                self.guard(Missing(place))
-            else:
-                # A method is guarded through the instance too, which keeps the guard native.
-                self.guard_same(Attribute(Attribute(shadow.place, name), "__func__"), on_class)
+            value = self._fetch(shadow, name)
             shadow.found[name] = value
             field.put(value)
         return field
+
+    def _fetch(self, shadow: Shadow, name: str) -> Any:
+        value, place = own_attribute(shadow.real, name), Attribute(shadow.place, name)
+        on_class = class_attribute(type(shadow.real), name)
+        is_code = hasattr(type(on_class), "__get__")
+        if not is_code:
+            value = on_class if value is UNBOUND else value
+        elif value is UNBOUND and hasattr(bound := _bound(on_class, shadow.real), "__func__"):
+            self.guard_same(Attribute(place, "__func__"), bound.__func__)
+            return UNBOUND
+        is_computed = is_code or (value is UNBOUND and hasattr(type(shadow.real), "__getattr__"))
+        if is_computed and type(shadow.real).__dictoffset__:
+            if not isinstance(on_class, types.MemberDescriptorType):
+                place = Item(Attribute(shadow.place, "__dict__"), name)  # type: ignore[assignment]
+        if value is UNBOUND:
+            self.guard(Missing(place))
+            return UNBOUND
+        return self.lift(value, place, name)
 
     def fields(self, instance: Any) -> dict[str, Any]:
         """Every attribute of an object, read to the full."""
@@ -398,11 +448,29 @@ class Outside:
                     yield Is(place, other_place, same=False)
 
 
+def class_attribute(kind: type, name: str) -> Any:
+    """What the class or a base holds under `name`, before any binding."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), UNBOUND)
+
+
+def _bound(member: Any, instance: Any) -> Any:
+    is_method = isinstance(member, (types.FunctionType, classmethod)) or calling.is_inlined(member)
+    return member.__get__(instance, type(instance)) if is_method else None
+
+
 def partial_of(function: Any, args: Any, keywords: dict[str, Any]) -> functools.partial[Any]:
     """A partial of any value that the interpreter can call."""
     if not callable(function):
         raise TypeError("the first argument must be callable")
     return functools.partial(function, *args, **keywords)
+
+
+def _is_argument(place: Place) -> bool:
+    return (
+        _is_argument(place.parent)
+        if isinstance(place, (Item, Attribute))
+        else type(place) is Argument
+    )
 
 
 def name_of(place: Place) -> str:

@@ -6,8 +6,8 @@ import functools
 import operator
 import types
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -25,6 +25,7 @@ from irjit.frontend.values import (
     Handle,
     Method,
     Rows,
+    Stateful,
     Unread,
     rows_of,
     walk,
@@ -32,6 +33,35 @@ from irjit.frontend.values import (
 from irjit.ir import build, sizes
 from irjit.ir.graph import Node
 from irjit.ir.interface import Call, Constant, Container, Output, Place, Recipe
+
+
+class Change(NamedTuple):
+    """A write to the outside: `function(holder, key, value)`, or with no key, of contents."""
+
+    function: Callable[..., Any]
+    holder: Place
+    key: str | None
+    value: Any
+
+
+def changes(outside: Outside) -> Iterator[Change]:
+    for variable in outside.variables.values():
+        if _is_same(variable.value, variable.first):
+            continue
+        if variable.is_cell:
+            yield Change(_set_attribute, variable.holder, "cell_contents", variable.value)
+        else:
+            yield Change(_set_item, variable.holder, variable.name, variable.value)
+    for unread in outside.unread:
+        if unread.appended:
+            yield Change(list.extend, unread.place, None, unread.appended)
+    for shadow in list(outside.shadows.values()):
+        storage, now = outside.state.storage(shadow.stand_in), shadow.stand_in
+        if storage.written and type(now) in (list, dict):
+            yield Change(replace_contents, shadow.place, None, now)
+        for name, field in storage.fields.items():
+            if not _is_same(field.get(), shadow.found[name]):
+                yield Change(_set_attribute, shadow.place, name, field.get())
 
 
 class Exporter:
@@ -58,6 +88,15 @@ class Exporter:
     def all(self, values: Any) -> tuple[Recipe, ...]:
         return tuple(map(self.recipe, values))
 
+    def effects(self, written: Sequence[Change]) -> tuple[Call, ...]:
+        def effect(change: Change) -> Call:
+            holder = self.place(change.holder, None)
+            if change.key is None:
+                return Call(change.function, (holder, self.container(change.value)))
+            return Call(change.function, (holder, Constant(change.key), self.recipe(change.value)))
+
+        return tuple(map(effect, written))
+
     def array(self, array: Tracer) -> Recipe:
         return self.output(array.node, "array")
 
@@ -72,7 +111,7 @@ class Exporter:
         if isinstance(value, Traced):
             return self.output(value.node, value.kind)
         if kind is Handle:
-            return self.handle(value)
+            return self.place(value.place, value.value)
         if kind is Unread:
             return self.recipe(self.outside.force(value))
         if kind is Choice:
@@ -85,14 +124,14 @@ class Exporter:
             return Call(slice, self.all((value.start, value.stop, value.step)))
         if kind is functools.partial and self.state.find(value):
             return Call(_partial, self.all((value.func, value.args, value.keywords)))
+        if isinstance(value, Stateful):
+            refuse(
+                f"a {value.python_type.__name__} that compiled code has made cannot leave it",
+                "Return arrays, numbers, containers or plain objects.",
+            )
         if hasattr(kind, "exported"):
             return self.recipe(value.exported())
         return self.container(value)
-
-    def handle(self, handle: Handle) -> Recipe:
-        if handle.node is not None:
-            return self.output(handle.node, "python scalar")
-        return self.place(handle.place, handle.value)
 
     def choose(self, tag: Node, options: tuple[Recipe, ...]) -> Recipe:
         return Call(
@@ -136,48 +175,20 @@ class Results(Exporter):
 
     def __init__(self, outside: Outside, result: Any) -> None:
         super().__init__(outside)
-        changes = list(self._changes())
-        self._leaving = {id(x): x for x in walk([result, *(c[2] for c in changes)], self._fields)}
-        arrays = (x for x in self._leaving.values() if type(x) is Tracer)
-        self._views = Counter(array.cell for array in arrays)
+        written = list(changes(outside))
+        leaving = walk([result, *(change.value for change in written)], self._fields)
+        self._leaving = {id(x): x for x in leaving}
+        self._views = Counter(x.cell for x in self._leaving.values() if type(x) is Tracer)
         self._wholes: dict[Cell, Recipe] = {}
-        self.effects = tuple(
-            Call(
-                function,
-                (*holder, Exporter.container(self, value) if whole else self.recipe(value)),
-            )
-            for function, holder, value, whole in changes
-        )
+        self.writes = self.effects(written)
         self.result = self.recipe(result)
 
     def _fields(self, instance: Any) -> Any:
         is_ours = self.state.find(instance) is not None and not isinstance(instance, set)
         return own_attributes(instance).values() if is_ours else ()
 
-    def _changes(self) -> Any:
-        """Each write to the outside: a function, where, the value, and whether it is contents."""
-        outside = self.outside
-        for variable in outside.variables.values():
-            if not _is_same(variable.value, variable.first):
-                key = Constant("cell_contents" if variable.is_cell else variable.name)
-                store = _set_attribute if variable.is_cell else _set_item
-                yield store, (variable.holder, key), variable.value, False
-        for unread in outside.unread:
-            if unread.appended:
-                yield list.extend, (unread.place,), unread.appended, True
-        for shadow in list(outside.shadows.values()):
-            storage, now = self.state.storage(shadow.stand_in), shadow.stand_in
-            if storage.written and type(now) in (list, dict):
-                yield replace_contents, (shadow.place,), now, True
-            for name, field in storage.fields.items():
-                if not _is_same(field.get(), shadow.found[name]):
-                    yield _set_attribute, (shadow.place, Constant(name)), field.get(), False
-
     def place(self, place: Place, value: Any) -> Recipe:
         return place
-
-    def handle(self, handle: Handle) -> Recipe:
-        return handle.place
 
     def _export(self, value: Any) -> Recipe:
         if type(value) is Unread:

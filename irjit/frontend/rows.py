@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from irjit.frontend import pytree
-from irjit.frontend.errors import NeedsValue
+from irjit.frontend.errors import check
 from irjit.frontend.state import State
 from irjit.frontend.tracer import Traced, Tracer, from_node
-from irjit.frontend.values import Choice, Column, Rows
+from irjit.frontend.values import Choice, Column, Rows, rows_of
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
-from irjit.ir.graph import Node, size_nodes
+from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Size
 from irjit.ir.types import INDEX, ArrayType, DType
@@ -63,10 +63,11 @@ def holding_dtype(types: frozenset[type]) -> DType:
     return np.result_type(*(np.dtype(kind) for kind in types))
 
 
-def _cell(leaf: Any, state: State) -> Column:
+def _cell(leaf: Any, state: State | None) -> Column:
     """One leaf of one item, as a column with no leading axis."""
     if isinstance(leaf, Tracer):
-        state.storage(leaf.cell).may_alias(state.rows)
+        if state is not None:
+            state.storage(leaf.cell).may_alias(state.rows)
         return Column(leaf.node, frozenset({np.ndarray}), None)
     options = leaf.options if isinstance(leaf, Choice) else (leaf,)
     kinds: list[Any] = [scalar_type(option) for option in options]
@@ -75,7 +76,7 @@ def _cell(leaf: Any, state: State) -> Column:
     dtype = holding_dtype(frozenset(kinds))
     values = [_exactly(scalar_node(option), dtype) for option in options]
     codes = [build.full(SCALAR_TYPES.index(kind), (), _CODE) for kind in kinds]
-    tag: Any = getattr(leaf, "tag", None) if isinstance(leaf, Choice) else None
+    tag: Any = leaf.tag if isinstance(leaf, Choice) else None
     return Column(pick(tag, values), frozenset(kinds), pick(tag, codes))
 
 
@@ -83,8 +84,6 @@ def _exactly(values: Node, dtype: DType) -> Node:
     """Cast to the dtype that holds several types of number, which must lose nothing."""
     held = build.cast(values, dtype)
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and dtype.kind in "fc":
-        from irjit.frontend.errors import check
-
         same = build.reduce(ew.EQ(build.cast(held, values.dtype), values), range(held.ndim), ew.AND)
         message = "a list that mixes ints and floats holds an int that a float cannot represent"
         check(same, OverflowError, message, guard=False)
@@ -115,7 +114,7 @@ def _matched(rows: Rows, item: Any, state: State) -> list[tuple[Column, Column]]
     return pairs
 
 
-def from_items(items: Sequence[Any], state: State) -> Rows:
+def from_items(items: Sequence[Any], state: State | None) -> Rows:
     """Rows that hold `items`, of which there is at least one."""
     flat = [pytree.flatten(item) for item in items]
     structure = flat[0][1]
@@ -141,6 +140,14 @@ def from_items(items: Sequence[Any], state: State) -> Rows:
     return Rows(len(items), structure, tuple(columns))
 
 
+def from_list(items: list[Any], state: State | None) -> Rows:
+    """Rows that hold the whole of a list that is not empty. With no `state`, just for reading."""
+    tail = rows_of(items)
+    if tail is None:
+        return from_items(items, state)
+    return tail if len(items) == 1 else joined(from_items(items[:-1], state), tail)
+
+
 def _each(column: Column, change: Any, *others: Column) -> Column:
     codes = column.codes and change(column.codes, *(other.codes for other in others))
     return Column(change(column.data, *(other.data for other in others)), column.types, codes)
@@ -159,11 +166,8 @@ def with_room(rows: Rows, capacity: Size) -> Rows:
     def grow(array: Node) -> Node:
         if sizes.known_le(capacity, array.shape[0]):
             return array
-        room = ops.EMPTY(type=ArrayType(array.dtype, (capacity, *array.shape[1:])))
-        if rows.length == 0:
-            return room
-        start = IndexMap.identity(room.shape).slice(0, 0, rows.length)
-        return build.update(room, start, used(array, rows.length))
+        room = ops.EMPTY(type=ArrayType(array.dtype, (capacity - rows.length, *array.shape[1:])))
+        return build.concat([used(array, rows.length), room])
 
     return mapped(rows, rows.length, grow)
 
@@ -206,7 +210,7 @@ def joined(first: Rows, second: Rows) -> Rows:
 def item(rows: Rows, index: Size, state: State) -> Any:
     """Item `index`, which is in range. It is a copy, and a write to it would be noticed."""
     state.read(state.rows)
-    found = rows.structure.unflatten(_leaf(column, index, state) for column in rows.columns)
+    found = rows.structure.unflatten(_leaf(column, index) for column in rows.columns)
 
     def is_leaf(part: Any) -> bool:
         if isinstance(part, Tracer):
@@ -223,7 +227,7 @@ def ordered(types: frozenset[type]) -> list[type]:
     return sorted(types, key=SCALAR_TYPES.index)
 
 
-def _leaf(column: Column, index: Size, state: State) -> Any:
+def _leaf(column: Column, index: Size) -> Any:
     value = build.pick(column.data, 0, index)
     if column.codes is None:
         return from_node(value, "array")
@@ -249,7 +253,3 @@ def as_list(structure: pytree.Structure, *columns: tuple[Any, Any, Any]) -> list
 
     lists = [leaves(*column) for column in columns]
     return lists[0] if structure == pytree.LEAF else list(map(structure.unflatten, zip(*lists)))
-
-
-def needs_items(rows: Rows) -> NeedsValue:
-    return NeedsValue(size_nodes(rows.length), "the length of this list")

@@ -30,7 +30,7 @@ class Restart(BaseException):
 class Plan:
     """What earlier attempts at one trace have learnt."""
 
-    static: set[Site] = field(default_factory=set)  # loops to unroll, branches to decide now
+    static: dict[Site, str] = field(default_factory=dict)  # the loops to unroll, and why
     exact: set[Site] = field(default_factory=set)  # where different arrays stay apart
     eager: set[Place] = field(default_factory=set)  # lists that are read, not just appended to
     overlaps: list[dict[Place, Any]] = field(default_factory=list)  # arrays that share memory
@@ -105,7 +105,7 @@ class Storage(Location):
         self.origin: Node | None = None  # which of `State.origins` it is, from 1; or 0 for none
         self.spoiled_by: Storage | None = None  # an alias that has been written to
         self.spoiled_at = self.read_at = 0
-        self.written = False
+        self.written = self.is_frozen = False
         self.whole: Any = None  # the value that `origin` speaks of
 
     def get(self) -> Any:
@@ -206,6 +206,9 @@ class State(Observer):
 
     def read(self, storage: Storage) -> None:
         storage.read_at = self.now()
+        self.check_unspoiled(storage)
+
+    def check_unspoiled(self, storage: Storage) -> None:
         if storage.spoiled_by is not None:
             self.keep_apart(storage, storage.spoiled_by)
 
@@ -223,12 +226,14 @@ class State(Observer):
     def keep_apart(self, *storages: Storage) -> NoReturn:
         """Start again, since it matters whether these are one object."""
         sites = {site for storage in storages for site in storage.sites}
-        marks = self.plan.static if self.rows in storages else self.plan.exact
-        if sites <= marks:
-            refuse(
-                "an array or list is changed here or above, and whether it is the same one as "
-                "another that is still in use is known only at run time",
-                "Take a copy where it is assigned, appended or returned.",
-            )
-        marks.update(sites)
+        reason = (
+            "an array or list is changed, and whether it is the same one as another that is "
+            "still in use is known only at run time"
+        )
+        remedy = "Take a copy where it is assigned, appended or returned."
+        if self.rows in storages and not sites <= self.plan.static.keys():
+            self.plan.static.update(dict.fromkeys(sites, f"Otherwise {reason}. {remedy}"))
+        elif sites <= self.plan.exact:
+            refuse(reason, remedy)
+        self.plan.exact |= sites
         raise Restart

@@ -10,7 +10,7 @@ from typing import Any
 from irjit.frontend import calling
 from irjit.frontend.errors import NeedsValue
 from irjit.frontend.pytree import Structure
-from irjit.ir.graph import Node, size_nodes
+from irjit.ir.graph import RESULT, Node, size_nodes
 from irjit.ir.interface import Place
 from irjit.ir.sizes import Size
 
@@ -69,7 +69,11 @@ class Rows(Undecided):
     columns: tuple[Column, ...]
 
     def needed(self, use: str = "the length of this list") -> NeedsValue:
-        return NeedsValue([*size_nodes(self.length), *(c.data for c in self.columns)], use)
+        nodes = [column.data for column in self.columns]
+        for k, node in enumerate(nodes):  # Only what made the arrays matters, not their items.
+            while node.operands and node.op is not RESULT:
+                nodes[k] = node = node.operands[0]
+        return NeedsValue([*size_nodes(self.length), *nodes], use)
 
 
 def rows_of(value: Any) -> Rows | None:
@@ -95,7 +99,7 @@ class Handle:
 
     value: Any
     place: Place
-    node: Node | None = None  # the parameter that hands it to host calls
+    birth: int = 0  # set if it stands for one that the program makes
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return calling.call_function(self, *args, **kwargs)
@@ -109,6 +113,13 @@ class Unread:
     place: Place
     appended: list[Any] | None = None
     shadow: Any = None  # what stands for it once it has been read
+
+
+class Stateful:
+    """A function or iterator of the interpreter's, which cannot leave the path that made it."""
+
+    birth: int
+    python_type: type
 
 
 @dataclass(frozen=True, eq=False)

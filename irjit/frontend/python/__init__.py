@@ -1,0 +1,1 @@
+"""The interpreter of Python source that drives the tracer."""

@@ -1,0 +1,238 @@
+"""Reading and writing attributes."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import types
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from irjit.frontend import calling, host, pytree
+from irjit.frontend.errors import Unsupported, refuse
+from irjit.frontend.outside import class_attribute, is_library, package_of
+from irjit.frontend.python import containers, operators, text
+from irjit.frontend.tracer import Traced
+from irjit.frontend.values import UNBOUND, Choice, Deferred, Handle, Method, Stateful, Unread
+from irjit.ir.interface import Attribute, Item, Missing
+
+if TYPE_CHECKING:
+    from irjit.frontend.python.interpreter import Interpreter
+
+_BUILT_IN = (list, dict, set, tuple, str, frozenset)
+_NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+
+
+class Super:
+    def __init__(self, kind: type, owner: Any) -> None:
+        self.kind, self.owner = kind, owner
+
+
+def get(run: Interpreter, owner: Any, name: str) -> Any:
+    return run.outside.force(peek(run, owner, name))
+
+
+def peek(run: Interpreter, owner: Any, name: str, default: Any = UNBOUND) -> Any:
+    """An attribute, which may still be `Unread`."""
+
+    def found(value: Any) -> Any:
+        if value is UNBOUND and default is UNBOUND:
+            _missing(run, owner, name)
+        return default if value is UNBOUND else value
+
+    if type(owner) is Choice:
+        return run.split(owner, lambda option: peek(run, option, name, default))
+    value = operators.type_of(owner) if name == "__class__" else _look_up(run, owner, name)
+    may_be_unbound = type(value) is Choice and any(x is UNBOUND for x in value.options)
+    return run.split(value, found) if may_be_unbound else found(value)
+
+
+def _missing(run: Interpreter, owner: Any, name: str) -> NoReturn:
+    if isinstance(owner, (types.ModuleType, type)):
+        run.perform(getattr, owner, name)
+    kind = operators.type_of(owner)
+    shown = f"numpy.{kind.__name__}" if kind.__module__ == "numpy" else kind.__name__
+    run.throw(AttributeError(f"'{shown}' object has no attribute '{name}'"))
+
+
+def _look_up(run: Interpreter, owner: Any, name: str) -> Any:
+    outside, kind = run.outside, type(owner)
+    if isinstance(owner, Traced):
+        return _of_traced(run, owner, name)
+    if kind is Unread:
+        if name in ("append", "extend") and type(owner.value) is list:
+            return Method(getattr(list, name), outside.appendable(owner))
+        return _look_up(run, outside.force(owner), name)
+    if isinstance(owner, types.ModuleType) and not is_library(owner):
+        value = outside.global_variable(vars(owner), name).value
+        return value if value is not UNBOUND else outside.library_value(getattr(owner, name, value))
+    if kind is Handle:
+        return _of_handle(run, owner, name)
+    if kind is Deferred:
+        member = getattr(owner.type, name, UNBOUND)
+        if isinstance(member, _NATIVE_METHODS):
+            return Method(member, owner)
+        return text.later(run, object, getattr, owner, name)
+    if kind is Super:
+        return _inherited(run, owner, name)
+    if kind in _BUILT_IN:
+        member = getattr(kind, name, UNBOUND)
+        return Method(member, owner) if isinstance(member, _NATIVE_METHODS) else member
+    if isinstance(owner, (type, types.FunctionType)) and not is_library(owner):
+        return _of_code(run, owner, name)
+    if pytree.is_named_tuple(owner) or _is_users(run, owner):
+        return _of_instance(run, owner, name)
+    if isinstance(owner, Stateful) and not hasattr(owner.python_type, name):
+        return UNBOUND
+    value = run.perform(getattr, owner, name, UNBOUND)
+    is_fresh = package_of(kind) == "irjit" or kind is slice or kind is functools.partial
+    return run.adopt(value) if is_fresh else outside.library_value(value)
+
+
+def _is_users(run: Interpreter, owner: Any) -> bool:
+    is_object = run.state.find(owner) is not None and type(owner) is not functools.partial
+    return is_object or (isinstance(owner, enum.Enum) and not is_library(type(owner)))
+
+
+def _of_traced(run: Interpreter, owner: Traced, name: str) -> Any:
+    if not hasattr(owner.python_type, name):
+        return UNBOUND
+    if name.startswith("__"):
+        function = getattr(operator, name, None) or {"__len__": len}.get(name)
+        if function is None:
+            refuse(f"`{name}` of a traced value cannot be compiled", "Use the public function.")
+        return Method(function, owner)
+    try:
+        return run.adopt(run.perform(getattr, owner, name))
+    except Unsupported:
+        return host.call(run.outside, getattr, (owner, name), {})
+
+
+def _of_handle(run: Interpreter, handle: Handle, name: str) -> Any:
+    member = class_attribute(type(handle.value), name)
+    if isinstance(member, (*_NATIVE_METHODS, types.FunctionType)) or host.is_random(handle.value):
+        if callable(member):
+            return Method(member, handle)
+    if isinstance(handle.value, np.ndarray) or not is_library(type(handle.value)):
+        host.refuse_handle(handle)
+    place, value = Attribute(handle.place, name), getattr(handle.value, name, UNBOUND)
+    if value is UNBOUND:
+        run.outside.guard(Missing(place))
+        return UNBOUND
+    return run.outside.lift(value, place, name)
+
+
+def _of_code(run: Interpreter, owner: Any, name: str) -> Any:
+    """An attribute of a class or function of the user's."""
+    place, value = (
+        Attribute(run.outside.history.constant(owner), name),
+        getattr(owner, name, UNBOUND),
+    )
+    if value is UNBOUND:
+        run.outside.guard(Missing(place))
+        return UNBOUND
+    return run.outside.lift(value, place, name)
+
+
+def _of_instance(run: Interpreter, owner: Any, name: str) -> Any:
+    kind = type(owner)
+    member = class_attribute(kind, name)
+    if isinstance(owner, enum.Enum) and name in ("name", "value"):
+        return run.outside.library_value(getattr(owner, name))
+    if isinstance(owner, tuple) and name in kind._fields:
+        return getattr(owner, name)
+    if operators.user_method(owner, "__getattribute__"):
+        refuse(f"{kind.__name__} defines `__getattribute__`", "Use properties instead.")
+    if name == "__dict__":
+        return containers.frozen_dict(run, run.outside.fields(owner))
+    is_slot = isinstance(member, types.MemberDescriptorType)
+    if hasattr(type(member), "__set__") and not is_slot:
+        return _bind(run, member, owner, name)
+    has_fields = run.state.find(owner) is not None
+    value = run.outside.field(owner, name).get() if has_fields else UNBOUND
+    if value is not UNBOUND:
+        return value
+    if member is not UNBOUND and not is_slot:
+        return _bind(run, member, owner, name)
+    if operators.user_method(owner, "__getattr__"):
+        return run.call(get(run, owner, "__getattr__"), name)
+    return UNBOUND
+
+
+def _bind(run: Interpreter, member: Any, owner: Any, name: str, holder: type | None = None) -> Any:
+    """What `member`, found on the class under `name`, gives for an instance."""
+    outside, kind = run.outside, type(owner)
+    if isinstance(member, _NATIVE_METHODS):
+        return Method(member, owner)
+    if not hasattr(type(member), "__get__") or isinstance(member, staticmethod):
+        return _of_code(run, holder or kind, name)
+    # A shadow's methods are guarded through the instance.
+    is_guarded = id(owner) in outside.shadows and not holder and hasattr(member, "__call__")  # noqa: B004
+    if not is_guarded and not is_library(kind):
+        found_in = next(base for base in (holder or kind).__mro__ if name in vars(base))
+        outside.guard_same(
+            Item(Attribute(outside.history.constant(found_in), "__dict__"), name), member
+        )
+
+    def lifted(function: Any) -> Any:
+        return outside.read(function, outside.history.constant(function), name)
+
+    if isinstance(member, types.FunctionType) or calling.is_inlined(member):
+        return Method(lifted(member), owner)
+    if isinstance(member, classmethod):
+        return Method(lifted(member.__func__), kind)
+    if isinstance(member, property):
+        return run.call(lifted(member.fget), owner)
+    if isinstance(member, functools.cached_property):
+        put(run, owner, name, value := run.call(lifted(member.func), owner), plainly=True)
+        return value
+    if operators.user_method(member, "__get__") and not is_library(type(member)):
+        return run.call(get(run, lifted(member), "__get__"), owner, kind)
+    if hasattr(member, "__wrapped__") or calling.is_direct(member):
+        return Method(lifted(member), owner)
+    refuse(f"`{name}` is a {type(member).__name__}, which cannot be compiled", "Use a property.")
+
+
+def _inherited(run: Interpreter, view: Super, name: str) -> Any:
+    order = (view.owner if isinstance(view.owner, type) else type(view.owner)).__mro__
+    for base in order[order.index(view.kind) + 1 :]:
+        if name in vars(base):
+            return _bind(run, vars(base)[name], view.owner, name, base)
+    return UNBOUND
+
+
+def put(run: Interpreter, owner: Any, name: str, value: Any, *, plainly: bool = False) -> None:
+    """Set an attribute, or delete it if `value` is `UNBOUND`. `plainly` skips `__setattr__`."""
+    kind = type(owner)
+    if kind is Choice:
+        return run.split(owner, lambda option: put(run, option, name, value, plainly=plainly))
+    if isinstance(owner, Traced) and name in ("real", "imag", "flat"):
+        return run.split(value, lambda option: run.perform(setattr, owner, name, option))
+    if isinstance(owner, types.ModuleType) and not is_library(owner):
+        return run.state.assign(run.outside.global_variable(vars(owner), name), value)
+    if isinstance(owner, tuple):
+        return run.perform(setattr, owner, name, None)
+    if run.state.find(owner) is None or kind in _BUILT_IN or kind is functools.partial:
+        what = owner.__name__ if isinstance(owner, type) else operators.type_of(owner).__name__
+        remedy = "Use `reshape`." if name == "shape" else "Keep the value on an object of your own."
+        refuse(f"setting `{name}` on {what} cannot be compiled", remedy)
+    if not plainly and operators.user_method(owner, "__setattr__"):
+        if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
+            return run.perform(setattr, object.__new__(kind), name, None)
+        return run.call(get(run, owner, "__setattr__"), name, value)
+    member = class_attribute(kind, name)
+    if isinstance(member, property) and member.fset is not None and value is not UNBOUND:
+        return run.call(run.outside.library_value(member.fset), owner, value)
+    if isinstance(member, property):
+        run.throw(AttributeError(f"property '{name}' of '{kind.__name__}' object has no setter"))
+    if not isinstance(member, types.MemberDescriptorType):
+        if hasattr(type(member), "__set__"):
+            descriptor = run.outside.library_value(member)
+            return run.call(get(run, descriptor, "__set__"), owner, value)
+        if not kind.__dictoffset__:
+            _missing(run, owner, name)
+    field = run.outside.field(owner, name)
+    run.state.changing(owner, name)
+    field.put(value)

@@ -1,0 +1,250 @@
+"""Calls. Each is interpreted source, a lowering, a pure function of constants or a host call."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from irjit.frontend import calling, lowering
+from irjit.frontend.errors import NeedsValue, refuse
+from irjit.frontend.outside import class_attribute, is_library, is_plain_class, package_of
+from irjit.frontend.python import (
+    attributes,
+    builtins,
+    containers,
+    iteration,
+    library,
+    names,
+    operators,
+    overloading,
+    statements,
+    text,
+)
+from irjit.frontend.python.flow import jump
+from irjit.frontend.python.frames import Closure, Frame, Home
+from irjit.frontend.python.jumps import Kind
+from irjit.frontend.python.scopes import NONE, scope_of
+from irjit.frontend.python.source import Definition, definition_of
+from irjit.frontend.state import Variable
+from irjit.frontend.values import UNBOUND, Choice, Handle, Method
+from irjit.ir.interface import Attribute, Constant, Place
+
+if TYPE_CHECKING:
+    from irjit.frontend.python.interpreter import Interpreter
+
+MAX_DEPTH = 100  # calls inside one another
+MAX_CALLS = 200_000  # in one trace
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+def call(run: Interpreter, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    kind = type(function)
+    if kind is Closure:
+        defaults = lambda: (function._defaults, function._keyword_defaults)
+        home, enclosing = function._enclosing.home, function._enclosing
+        return _invoke(run, function._definition, home, enclosing, defaults, args, kwargs)
+    if kind is Method:
+        return call(run, function.function, (function.owner, *args), kwargs)
+    if kind is functools.partial:
+        return call(run, function.func, (*function.args, *args), function.keywords | kwargs)
+    if kind is Choice:
+        return run.split(function, lambda option: call(run, option, args, kwargs))
+    if function is lowering.call:  # a method of a traced value
+        return call(run, args[0], args[1:], kwargs)
+    if calling.is_inlined(function):
+        return call(run, function.__wrapped__, args, kwargs)
+    if kind is Handle and type(function.value) is types.FunctionType:
+        return _call_real(run, function.value, function.place, args, kwargs)
+    is_direct = calling.is_direct(function)
+    if kind is types.FunctionType and not is_direct and _is_read_as_source(function):
+        return _call_real(run, function, run.outside.history.constant(function), args, kwargs)
+    args = tuple(map(run.outside.force, args))
+    kwargs = {name: run.outside.force(value) for name, value in kwargs.items()}
+    if (own := builtins.replacement(function)) is not None:
+        return run.perform(own, run, *args, **kwargs)
+    if is_direct or _is_method_of_ours(function):
+        return library.call_direct(run, function, args, kwargs)
+    if isinstance(function, type) and (is_plain_class(function) or hasattr(function, "_fields")):
+        return _construct(run, function, args, kwargs)
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return text.later(run, function, text.applied, function, args, kwargs)
+    if operators.user_method(function, "__call__") and run.state.find(function):
+        return call(run, attributes.get(run, function, "__call__"), args, kwargs)
+    if getattr(function, "__objclass__", None) in (list, tuple, dict, set, frozenset, str) and args:
+        return containers.call_method(run, function, args, kwargs)
+    if isinstance(function, functools._lru_cache_wrapper):
+        return call(run, run.outside.library_value(function.__wrapped__), args, kwargs)
+    if not callable(function):
+        run.throw(TypeError(f"'{operators.type_of(function).__name__}' object is not callable"))
+    return library.call(run, function, args, kwargs)
+
+
+def _is_read_as_source(function: types.FunctionType) -> bool:
+    if builtins.replacement(function) or lowering.lowering_of(function):
+        return False
+    return package_of(function) == "irjit" or not is_library(function)
+
+
+def _is_method_of_ours(function: Any) -> bool:
+    owner = getattr(function, "__self__", None) if type(function) is types.MethodType else None
+    return type(owner).__module__.startswith("irjit.frontend")
+
+
+def _call_real(
+    run: Interpreter, function: types.FunctionType, place: Place, args: Args, kwargs: Kwargs
+) -> Any:
+    outside, code = run.outside, function.__code__
+    home = Home(function, place, package_of(function) == "irjit")
+    if not home.is_ours:
+        outside.guard_same(Attribute(place, "__code__"), code)
+    if not isinstance(place, Constant):
+        outside.guard_same(Attribute(place, "__globals__"), function.__globals__)
+
+    def defaults() -> tuple[Any, Any]:
+        def read(name: str) -> Any:
+            value = getattr(function, name)
+            if not isinstance(place, Constant):
+                return outside.read(value, Attribute(place, name), name)
+            if value is not None and not home.is_ours:
+                outside.guard_same(Attribute(place, name), value)
+            return outside.library_value(value)
+
+        return read("__defaults__") or (), read("__kwdefaults__") or {}
+
+    definition = definition_of(code, function.__globals__)
+    if definition is None and (record := _dataclass_with(function, args)) is not None:
+        args = tuple(map(outside.force, args))
+        kwargs = {name: outside.force(value) for name, value in kwargs.items()}
+        return _initialise_dataclass(run, record, *args, **kwargs)
+    if definition is None:
+        return overloading.call(run, home, defaults(), args, kwargs)
+    return _invoke(run, definition, home, None, defaults, args, kwargs)
+
+
+def _invoke(
+    run: Interpreter,
+    definition: Definition,
+    home: Home,
+    enclosing: Frame | None,
+    defaults: Callable[[], tuple[Any, Any]],
+    args: Args,
+    kwargs: Kwargs,
+) -> Any:
+    name, scope = getattr(definition, "name", "<lambda>"), scope_of(definition)
+    bound = run.perform(_bind, run, name, definition.args, defaults, args, kwargs)
+    caller = run.frame.source if run.frame else None
+
+    def execute(consumer: Any = None) -> Any:
+        birth = run.state.now()
+        variables = {x: Variable(x, birth, bound.get(x, UNBOUND)) for x in sorted(scope.locals)}
+        frame = Frame(name, home, scope, variables, enclosing, caller, definition.lineno)
+        frame.consumer, frame.first_argument = consumer, args[0] if args else None
+        _count_call(run)
+        site = run.site()
+        run.depth += 1
+        try:
+            with run.inside(frame):
+                outcome = run.flow.collect(lambda: _run_body(run, frame))
+        finally:
+            run.depth -= 1
+        return run.flow.resume(outcome, site, Kind.RETURN, frame)
+
+    return iteration.Generator(run, execute) if scope.is_generator else execute()
+
+
+def _run_body(run: Interpreter, frame: Frame) -> None:
+    statements.run_block(run, frame.scope.body)
+    names.keep_only(run, NONE)
+    jump(Kind.RETURN, frame)
+
+
+def _count_call(run: Interpreter) -> None:
+    run.calls += 1
+    if run.depth >= MAX_DEPTH or run.calls > MAX_CALLS:
+        limit = f"{MAX_DEPTH} deep" if run.depth >= MAX_DEPTH else f"{MAX_CALLS} times"
+        error = NeedsValue(run.flow.conditions(), "")
+        error.args = (
+            f"{run.source()}: functions are called over {limit}, or recursion ends on a run-time "
+            "value. Write it as a loop.",
+        )
+        raise error
+
+
+def _bind(
+    run: Interpreter,
+    name: str,
+    parameters: ast.arguments,
+    defaults: Callable[[], tuple[Any, Any]],
+    args: Args,
+    kwargs: Kwargs,
+) -> dict[str, Any]:
+    positional = [a.arg for a in (*parameters.posonlyargs, *parameters.args)]
+    keyword_only = [a.arg for a in parameters.kwonlyargs]
+    bound, extra = dict(zip(positional, args)), {}
+    if parameters.vararg:
+        bound[parameters.vararg.arg] = tuple(map(run.outside.force, args[len(positional) :]))
+    elif len(args) > len(positional):
+        counts = f"{len(positional)} positional arguments but {len(args)} were given"
+        raise TypeError(f"{name}() takes {counts}")
+    for key, value in kwargs.items():
+        if key in keyword_only or key in positional[len(parameters.posonlyargs) :]:
+            if key in bound:
+                raise TypeError(f"{name}() got multiple values for argument '{key}'")
+            bound[key] = value
+        elif parameters.kwarg:
+            extra[key] = run.outside.force(value)
+        else:
+            raise TypeError(f"{name}() got an unexpected keyword argument '{key}'")
+    if parameters.kwarg:
+        bound[parameters.kwarg.arg] = run.state.made(extra)
+    if any(key not in bound for key in (*positional, *keyword_only)):
+        trailing, named = defaults()
+        bound = dict(zip(reversed(positional), reversed(trailing))) | named | bound
+    if missing := [key for key in (*positional, *keyword_only) if key not in bound]:
+        raise TypeError(f"{name}() missing required arguments: {', '.join(map(repr, missing))}")
+    return bound
+
+
+def _construct(run: Interpreter, kind: Any, args: Args, kwargs: Kwargs) -> Any:
+    if issubclass(kind, tuple):
+        return run.adopt(run.perform(kind, *args, **kwargs))
+    if kind is types.SimpleNamespace:
+        return run.state.made(run.perform(kind, *args, **kwargs))
+    if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:
+        refuse(f"{kind.__name__} makes its instances in its own way", "Make it outside the call.")
+    instance = run.state.made(run.perform(object.__new__, kind))
+    call(run, attributes.get(run, instance, "__init__"), args, kwargs)
+    return instance
+
+
+def _dataclass_with(initialiser: Any, args: Args) -> type | None:
+    bases = type(args[0]).__mro__ if args else ()
+    own = (base for base in bases if vars(base).get("__init__") is initialiser)
+    return next(filter(dataclasses.is_dataclass, own), None)
+
+
+def _initialise_dataclass(
+    run: Interpreter, kind: type, instance: Any, /, *args: Any, **kwargs: Any
+) -> None:
+    """What the `__init__` that `dataclasses` wrote does. It has no source."""
+    given = run.perform(inspect.signature(kind.__init__).bind, instance, *args, **kwargs).arguments  # type: ignore[misc]
+    extra = []
+    for field in kind.__dataclass_fields__.values():  # type: ignore[attr-defined]
+        value = given.get(field.name, UNBOUND) if field.init else UNBOUND
+        if value is UNBOUND and field.default_factory is not dataclasses.MISSING:
+            value = run.call(run.outside.library_value(field.default_factory))
+        elif value is UNBOUND and field.default is not dataclasses.MISSING:
+            value = run.outside.library_value(field.default)
+        if field not in dataclasses.fields(kind):
+            extra += [value] if field.name in inspect.signature(kind).parameters else []
+        elif value is not UNBOUND:
+            attributes.put(run, instance, field.name, value, plainly=True)
+    if class_attribute(type(instance), "__post_init__") is not UNBOUND:
+        run.call(attributes.get(run, instance, "__post_init__"), *extra)

@@ -1,0 +1,424 @@
+"""Items of lists, tuples, dicts and arrays, and the methods of the built-in containers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from irjit.frontend import host, lowering, pytree, rows
+from irjit.frontend.cell import snapshot
+from irjit.frontend.errors import NeedsValue, Unsupported, all_of, at_most, check, negated, refuse
+from irjit.frontend.numpy.convert import to_size
+from irjit.frontend.numpy.indexing import slice_range
+from irjit.frontend.outside import package_of
+from irjit.frontend.python import choices, iteration, loops, operators, prelude, text
+from irjit.frontend.tracer import NumpyValue, Traced, Tracer, concrete, from_node
+from irjit.frontend.values import Choice, Deferred, Handle, Rows, Undecided, Unread, rows_of, walk
+from irjit.ir import build, sizes
+from irjit.ir import elementwise as ew
+from irjit.ir.graph import size_nodes
+from irjit.ir.sizes import Dim, Size
+
+if TYPE_CHECKING:
+    from irjit.frontend.python.interpreter import Interpreter
+
+_LONG = 64  # A list that repeats one number more often than this is held in an array.
+_READ_ONLY = {"copy", "get", "keys", "values", "items", "index", "count", "union", "intersection"}
+_READ_ONLY |= {"difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"}
+_SPECIAL = {"__getitem__": operator.getitem, "__setitem__": operator.setitem, "__len__": len}
+
+
+def as_key(value: Any) -> Any:
+    if isinstance(value := choices.for_value(value), Undecided):
+        raise value.needed("a dict key or set member")
+    if type(value) is Handle:
+        host.refuse_handle(value)
+    return concrete(value, "a dict key or set member")
+
+
+def changing(run: Interpreter, container: Any) -> None:
+    storage = run.state.storage(container)
+    if (type(container) is set and storage.birth == 0) or storage.is_frozen:
+        refuse(
+            f"this {type(container).__name__} cannot be changed by compiled code",
+            "Change a copy of it, and return that.",
+        )
+    run.state.changing(container)
+
+
+def frozen_dict(run: Interpreter, items: dict[str, Any]) -> dict[str, Any]:
+    run.state.storage(items).is_frozen = True
+    return items
+
+
+def length_of_list(items: list[Any]) -> Size:
+    tail = rows_of(items)
+    return len(items) if tail is None else len(items) - 1 + tail.length
+
+
+@contextmanager
+def _in_rows(*deciding: Any) -> Iterator[None]:
+    """If a list's items do not fit in arrays, whatever called for that must be a constant."""
+    try:
+        yield
+    except rows.Irregular:
+        use = "a list holds items that differ in type or shape, so its length or an index into it"
+        tails = [x for x in deciding if type(x) is Rows]
+        nodes = [node for tail in tails for node in tail.needed().nodes]
+        raise NeedsValue([*nodes, *size_nodes(tuple(deciding))], use) from None
+
+
+def written_out(run: Interpreter, items: Any) -> Any:
+    """The items of a list one by one, which needs their number."""
+    tail = rows_of(items)
+    if tail is None:
+        return items
+    length = concrete(tail.length, "the length of this list")
+    if length > loops.MAX_UNROLLED:
+        raise tail.needed()
+    return [*items[:-1], *(rows.item(tail, k, run.state) for k in range(length))]
+
+
+def as_array_like(run: Interpreter, value: Any) -> Any:
+    """`value` for NumPy, which reads lists and ranges as arrays."""
+    if isinstance(value, iteration.Range):
+        return run.perform(lowering.call, np.arange, value.start, value.stop, value.step)
+    if type(value) is Deferred:
+        raise value.needed()
+    if not isinstance(value, (list, tuple)) or not any(type(x) is Rows for x in walk(value)):
+        return value
+    tail = rows_of(value)
+    if tail is None:
+        return pytree.assemble(type(value), (), [as_array_like(run, item) for item in value])
+    if isinstance(tail.length, int) and tail.length <= _LONG:
+        return run.state.made(written_out(run, value))
+    run.state.read(run.state.rows)
+    with _in_rows(tail):
+        whole = rows.from_list(value, None)
+    empty = lambda: lowering.call(np.zeros, 0)
+    return run.branch(at_most(1, whole.length), lambda: _stacked(run, whole), empty)
+
+
+def _stacked(run: Interpreter, whole: Rows) -> Any:
+    def of_dtype(column: Any, kinds: list[type]) -> Any:
+        """NumPy's dtype for a list depends on which types of number turn up in it."""
+        data = rows.used(column.data, whole.length)
+        dtypes = {np.dtype(kind) for kind in kinds}
+        widest = np.result_type(*dtypes)
+        cast = lambda: from_node(snapshot(build.cast(data, widest)), "array")
+        others = [kind for kind in kinds if np.dtype(kind) != widest]
+        if len(dtypes) == 1 or len(others) == len(kinds):
+            return cast()
+        codes = rows.used(column.codes, whole.length)
+        is_wide = all_of(*(ew.NE(codes, rows.SCALAR_TYPES.index(kind)) for kind in others))
+        occurs = build.reduce(is_wide, [0], ew.OR)  # type: ignore[arg-type]
+        return run.branch(occurs, cast, lambda: of_dtype(column, others))
+
+    def stacked(structure: pytree.Structure) -> Any:
+        if structure.type is None:
+            column = next(columns)
+            if column.codes is None:
+                return from_node(snapshot(rows.used(column.data, whole.length)), "array")
+            return of_dtype(column, rows.ordered(column.types))
+        if not issubclass(structure.type, (list, tuple)):
+            raise whole.needed()
+        parts = [stacked(child) for child in structure.children]
+        return run.call(np.stack, run.state.made(parts), axis=1)
+
+    columns = iter(whole.columns)
+    return stacked(whole.structure)
+
+
+def _position(run: Interpreter, sequence: Any, key: Any, verb: str = "") -> Size:
+    """An index counted from the front, after a check that it lies inside."""
+    name = "list" if type(sequence) is list else "tuple"
+
+    def checked() -> Size:
+        try:
+            index, length = to_size(key), length_of_list(sequence)
+        except TypeError:
+            given = operators.type_of(key).__name__
+            raise TypeError(f"{name} indices must be integers or slices, not {given}") from None
+        inside = all_of(at_most(-length, index), negated(at_most(length, index)))
+        check(inside, IndexError, f"{name} {verb}index out of range")
+        if sizes.known_le(0, index) or sizes.known_lt(index, 0):
+            return index if sizes.known_le(0, index) else index + length
+        node = build.size_value(index)
+        return build.as_length(ew.SELECT(node < 0, node + length, node))
+
+    return run.perform(checked)
+
+
+def item_at(run: Interpreter, sequence: Any, index: Size) -> Any:
+    """An item that is known to be there."""
+    tail = rows_of(sequence)
+    listed = sequence if tail is None else sequence[:-1]
+
+    def from_listed() -> Any:
+        if not isinstance(index, Dim) or len(listed) == 1:
+            return listed[0 if isinstance(index, Dim) else index]
+        leaves = pytree.flatten(list(listed))[0]
+        if any(isinstance(x, Tracer) for x in leaves) and len(listed) <= _LONG:
+            return _one_of(run, listed, index)
+        try:
+            return rows.item(rows.from_items(listed, run.state), index, run.state)
+        except rows.Irregular:
+            return _one_of(run, listed, index)
+
+    if tail is None:
+        return from_listed()
+    from_tail = lambda: rows.item(tail, index - len(listed), run.state)
+    return (
+        run.branch(at_most(len(listed), index), from_tail, from_listed) if listed else from_tail()
+    )
+
+
+def _one_of(run: Interpreter, items: Any, index: Any) -> Any:
+    nodes = size_nodes(index)
+    if len(items) > _LONG or run.can_decide(nodes):
+        raise NeedsValue(nodes, "an index into a list of arrays or objects")
+    return run.split(Choice(build.size_value(index), tuple(range(len(items)))), items.__getitem__)
+
+
+def get_item(run: Interpreter, owner: Any, key: Any) -> Any:
+    return run.outside.force(peek_item(run, owner, key))
+
+
+def peek_item(run: Interpreter, owner: Any, key: Any) -> Any:
+    kind, key = type(owner), choices.for_index(key)
+    if kind is Unread:
+        is_known = type(owner.value) is dict and type(key) in (str, int) and key in owner.value
+        if is_known and owner.shadow is None:
+            return run.outside.item(owner.value, owner.place, key, str(key))
+        owner = run.outside.force(owner)
+        kind = type(owner)
+    if kind is Choice:
+        return run.split(owner, lambda option: get_item(run, option, key))
+    if _holds_choice(key):
+        return choices.settled_call(run, lambda settled: get_item(run, owner, settled), (key,))
+    if operators.user_method(owner, "__getitem__"):
+        return run.call(run.get_attribute(owner, "__getitem__"), key)
+    if isinstance(owner, (list, tuple)):
+        if type(key) is slice:
+            return _sliced(run, owner, key)
+        return item_at(run, owner, _position(run, owner, key))
+    if kind is iteration.Range or (kind is range and isinstance(key, Traced)):
+        return run.call(operator.getitem, run.call(list, owner), key)
+    if kind is dict:
+        return run.perform(operator.getitem, owner, as_key(key))
+    if kind is Handle:
+        return host.call(run.outside, operator.getitem, (owner, key), {})
+    if kind is Deferred:
+        return text.later(run, owner.type, operator.getitem, owner, key)
+    return _on_array(run, operator.getitem, owner, key)
+
+
+def _holds_choice(key: Any) -> bool:
+    is_compound = isinstance(key, (tuple, slice, list, Choice))
+    return is_compound and any(type(x) is Choice for x in walk(key))
+
+
+def _on_array(run: Interpreter, function: Any, owner: Any, key: Any, *value: Any) -> Any:
+    if type(key) is not int and not isinstance(key, Traced):
+        key = as_array_like(run, key)
+    is_grid = type(owner).__module__ == "numpy.lib._index_tricks_impl" and owner is not np.s_
+    try:
+        if is_grid and owner is not np.index_exp:
+            return run.adopt(run.perform(lowering.call, function, owner, key))
+        return run.adopt(run.perform(function, owner, key, *value))
+    except Unsupported:
+        return host.call(run.outside, function, (owner, key, *value), {})
+
+
+def _sliced(run: Interpreter, sequence: Any, key: slice) -> Any:
+    tail, bounds = rows_of(sequence), (key.start, key.stop, key.step)
+    if tail is None:
+        known = slice(*concrete(bounds, "a slice of a list or tuple"))
+        return run.adopt(run.perform(operator.getitem, sequence, known))
+    with _in_rows(tail):
+        whole = rows.from_list(sequence, run.state)
+    start, length, step = run.perform(slice_range, key, whole.length)
+    part = rows.mapped(whole, length, lambda array: build.slice_axis(array, 0, start, length, step))
+    return run.state.made([part])
+
+
+def set_item(run: Interpreter, owner: Any, key: Any, value: Any) -> None:
+    kind, key = type(owner), choices.for_index(key)
+    if kind is Choice:
+        return run.split(owner, lambda option: set_item(run, option, key, value))
+    if _holds_choice(key):
+        return choices.settled_call(run, lambda x: set_item(run, owner, x, value), (key,))
+    if operators.user_method(owner, "__setitem__"):
+        return run.call(run.get_attribute(owner, "__setitem__"), key, value)
+    if kind is dict:
+        changing(run, owner)
+        return run.perform(operator.setitem, owner, as_key(key), value)
+    if kind is list:
+        return _set_in_list(run, owner, key, value)
+    if kind is Handle:
+        host.refuse_handle(owner)
+    if not isinstance(owner, (NumpyValue, tuple, str)) and package_of(kind) != "irjit":
+        refuse(f"an item of a {kind.__name__} cannot be set", "Use an array, a list or a dict.")
+    if kind is Tracer:
+        value = (
+            choices.for_value(choices.beside(value, owner.dtype))
+            if owner.dtype.kind != "u"
+            else value
+        )
+    write = lambda x: _on_array(run, operator.setitem, owner, key, x)
+    stacked = lambda x: run.split(as_array_like(run, x), write)
+    choices.settled_call(run, stacked, (value,))
+
+
+def _set_in_list(run: Interpreter, items: list[Any], key: Any, value: Any) -> None:
+    if type(key) is slice:
+        new = iteration.items(run, value)
+        return _rewrite(run, items, lambda x: operator.setitem(x, _known_slice(key), new))
+    index, tail = _position(run, items, key, "assignment "), rows_of(items)
+    changing(run, items)
+    if not isinstance(index, Dim) and index < len(items) - (tail is not None):
+        items[index] = value
+        return
+    if tail is None and any(isinstance(x, Tracer) for x in walk(items)):
+        if run.can_decide(nodes := size_nodes(index)):
+            raise NeedsValue(nodes, "an index into a list of arrays")
+    with _in_rows(index, tail):
+        items[:] = [rows.replaced(rows.from_list(items, run.state), index, value, run.state)]
+
+
+def _known_slice(key: Any) -> Any:
+    parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
+    known = concrete(parts, "an index that changes a list's length")
+    return slice(*known) if type(key) is slice else known[0]
+
+
+def _rewrite(run: Interpreter, items: list[Any], change: Callable[[list[Any]], Any]) -> Any:
+    listed = written_out(run, items)
+    changing(run, items)
+    items[:] = listed
+    return run.perform(change, items)
+
+
+def delete_item(run: Interpreter, owner: Any, key: Any) -> None:
+    if type(owner) is list:
+        _rewrite(run, owner, lambda items: operator.delitem(items, _known_slice(key)))
+    elif type(owner) is dict:
+        changing(run, owner)
+        run.perform(operator.delitem, owner, as_key(key))
+    else:
+        refuse("only items of lists and dicts can be deleted", "Use a list or a dict.")
+
+
+def append(run: Interpreter, items: list[Any], value: Any) -> None:
+    changing(run, items)
+    tail = rows_of(items)
+    if tail is None:
+        items.append(value)
+        return
+    try:
+        items[-1] = rows.appended(tail, value, run.state)
+    except rows.Irregular:
+        if isinstance(tail.length, Dim):
+            with _in_rows(tail):
+                raise
+        items[:] = [*written_out(run, items), value]
+
+
+def extend(run: Interpreter, items: list[Any], iterable: Any) -> None:
+    added = rows_of(iterable)
+    if added is None:
+        iterable = tuple(iterable) if iterable is items else iterable
+        return iteration.for_each(run, iterable, lambda x: append(run, items, x), short=_LONG)
+    for item in iterable[:-1]:
+        append(run, items, item)
+    changing(run, items)
+    if (tail := rows_of(items)) is not None:
+        with _in_rows(tail, added):
+            added = rows.joined(items.pop(), added)
+    items.append(added)
+
+
+def _pop(run: Interpreter, items: list[Any], index: Any = -1) -> Any:
+    tail = rows_of(items)
+    if tail is None or type(index) is not int or index not in (0, -1):
+        return _rewrite(run, items, lambda listed: listed.pop(_known_slice(index)))
+    with _in_rows(tail):
+        whole = rows.from_list(items, run.state)
+    run.perform(check, at_most(1, whole.length), IndexError, "pop from empty list")
+    rest = sizes.maximum(whole.length - 1, 0)
+    changing(run, items)
+    items[:] = [rows.mapped(whole, rest, lambda array: build.slice_axis(array, 0, index + 1, rest))]
+    return rows.item(whole, rest if index else 0, run.state)
+
+
+def combine_lists(run: Interpreter, function: Any, a: Any, b: Any) -> Any:
+    """`+` or `*`, in place or not, where an operand is a list."""
+    if function in (operator.mul, operator.imul):
+        items, count = (a, b) if type(a) is list else (b, a)
+        result = _repeated(run, items, count)
+        if function is operator.mul or items is b:
+            return run.state.made(result)
+        changing(run, a)
+        a[:] = result
+        return a
+    if type(a) is not list or (function is operator.add and type(b) is not list):
+        return run.perform(function, a, b)
+    result = a if function is operator.iadd else run.state.made(a.copy())
+    extend(run, result, b)
+    return result
+
+
+def _repeated(run: Interpreter, items: list[Any], count: Any) -> list[Any]:
+    times = run.perform(to_size, count)
+    if (
+        len(items) != 1
+        or not rows.scalar_type(items[0])
+        or (isinstance(times, int) and times <= _LONG)
+    ):
+        return written_out(run, items) * concrete(times, "how often a list is repeated")
+    length = sizes.maximum(times, 0)
+    one = rows.from_items(items, run.state)
+    return [rows.mapped(one, length, lambda array: snapshot(build.broadcast(array, (length,))))]
+
+
+def call_method(
+    run: Interpreter, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A method of `list`, `tuple`, `dict`, `set` or `str`, given with its owner."""
+    name, owner, rest = method.__name__, args[0], args[1:]
+    if name in _SPECIAL:
+        return run.call(_SPECIAL[name], *args)
+    if method.__objclass__ is str:
+        if name == "join" and rest:
+            args = (owner, run.call(list, *rest))
+        kind = bool if name.startswith(("is", "starts", "ends")) else str
+        return run.adopt(text.later(run, kind, text.applied, method, args, kwargs))
+    if isinstance(owner, (list, tuple)):
+        own = {"append": append, "extend": extend, "pop": _pop}.get(name)
+        if own is not None:
+            return run.perform(own, run, *args, **kwargs)
+        if name in ("index", "count", "remove", "sort"):
+            return run.call(getattr(prelude, f"list_{name}"), *args, **kwargs)
+        if name == "copy":
+            return run.state.made(owner.copy())
+        if name == "reverse" and rows_of(owner) is not None:
+            reverse = _sliced(run, owner, slice(None, None, -1))
+            changing(run, owner)
+            owner[:] = reverse
+            return None
+        if name == "clear":
+            changing(run, owner)
+            return owner.clear()
+        rest = (_known_slice(rest[0]), *rest[1:]) if name == "insert" and rest else rest
+        return _rewrite(run, owner, lambda items: method(items, *rest, **kwargs))
+    if name not in _READ_ONLY:
+        changing(run, owner)
+    if name == "update" and rest and not isinstance(rest[0], (dict, set)):
+        rest = (run.call(type(owner), *rest),)
+    elif rest and not isinstance(rest[0], (dict, set)):
+        rest = (as_key(rest[0]), *rest[1:])
+    return run.adopt(run.perform(method, owner, *rest, **kwargs))

@@ -1,0 +1,242 @@
+"""The state of one run of the interpreter, and what every part of it does: lower, test and raise."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from irjit.frontend import host, pytree
+from irjit.frontend.constants import known_value
+from irjit.frontend.errors import as_condition
+from irjit.frontend.outside import Outside
+from irjit.frontend.python import attributes, calls
+from irjit.frontend.python.flow import Flow, jump
+from irjit.frontend.python.frames import Frame
+from irjit.frontend.python.jumps import Jump, Kind, has_failed
+from irjit.frontend.state import Site
+from irjit.frontend.tracer import Traced, from_node
+from irjit.frontend.values import Deferred, walk
+from irjit.ir import elementwise as ew
+from irjit.ir import ops
+from irjit.ir.graph import Graph, Node, current_graph
+from irjit.ir.source import Failure, Source, TraceError
+
+Handler = Callable[[type], bool]
+_FEW_TRIPS = 256
+
+
+class Interpreter:
+    def __init__(self, outside: Outside) -> None:
+        self.outside, self.state, self.flow = outside, outside.state, Flow(outside)
+        self.frame: Frame = None  # type: ignore[assignment]
+        self.node: Any = None  # the syntax that is being run
+        self.entry: Source | None = None  # stands in until there is a frame
+        self.depth = 0
+        self.handlers: list[Handler] = []
+        self.loop_sites: dict[Graph, Site] = {}
+        self.unrolled = self.calls = 0
+        self.copies = 1  # how often the enclosing unrolled loops repeat this code
+        self._catching: Graph | None = None  # where a lowering's checks may go to a handler
+
+    def source(self) -> Source | None:
+        return (self.frame.source if self.frame else None) or self.entry
+
+    def site(self, node: Any = None) -> Site:
+        return node or self.node, self.source()
+
+    def branch(self, predicate: Node | bool, then: Callable[[], Any], otherwise: Any) -> Any:
+        return self.flow.branch(self.decided(predicate), then, otherwise, self.site())
+
+    def split(self, value: Any, use: Callable[[Any], Any]) -> Any:
+        return self.flow.split(value, use, self.site())
+
+    @staticmethod
+    def decided(predicate: Node | bool) -> Node | bool:
+        """A condition as a bool, if constants alone decide it."""
+        known = known_value(predicate) if isinstance(predicate, Node) else predicate
+        return predicate if known is None else bool(known)
+
+    def blamed(self, nodes: Iterable[Node]) -> tuple[set[Site], set[Hashable]]:
+        """The staged loops and open arguments that keep `nodes` from being constants."""
+        sites: set[Site] = set()
+        pins: set[Hashable] = set()
+        for node in self._causes(nodes):
+            body = node.bodies[0] if node.op is ops.LOOP else node.graph
+            if body in self.loop_sites:
+                sites.add(self.loop_sites[body])
+            pins.update(self.outside.inputs.pins.get(node, ()))
+        return sites - self.state.plan.static.keys(), pins - self.outside.history.pinned
+
+    def can_decide(self, nodes: Iterable[Node]) -> bool:
+        """Whether unrolling short loops and pinning arguments would make `nodes` constants."""
+
+        def can_fix(node: Node) -> bool:
+            count = node.bounds[1] if node.graph in self.loop_sites else None
+            is_short = isinstance(count, int) and count < _FEW_TRIPS
+            return is_short or node in self.outside.inputs.pins
+
+        return all(map(can_fix, self._causes(nodes)))
+
+    def _causes(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        pending, seen = list(nodes), set()
+        while pending:
+            if (node := pending.pop()) in seen:
+                continue
+            seen.add(node)
+            if node.op in (ops.PARAM, ops.LOOP) or isinstance(node.op, ops.Extern) and node.effect:
+                yield node
+            else:
+                pending += [*node.inputs, *(x for body in node.bodies for x in body.results)]
+
+    @contextmanager
+    def inside(self, frame: Frame) -> Iterator[None]:
+        previous, node, self.frame = self.frame, self.node, frame
+        try:
+            yield
+        finally:
+            self.frame, self.node = previous, node
+
+    @contextmanager
+    def handled_by(self, handlers: list[Handler]) -> Iterator[None]:
+        previous, self.handlers = self.handlers, handlers
+        try:
+            yield
+        finally:
+            self.handlers = previous
+
+    def perform(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call real code on the program's behalf. What it raises, the program raises."""
+        previous, self._catching = self._catching, current_graph() if self.handlers else None
+        try:
+            return function(*args, **kwargs)
+        except (TraceError, ops.IRError, RecursionError, MemoryError, NameError, AssertionError):
+            raise
+        except _Certain as certain:
+            error = certain.error
+        except Exception as raised:
+            error = raised
+        finally:
+            self._catching = previous
+        self.throw(error)
+
+    def adopt(self, result: Any) -> Any:
+        """Take what real code has made: its containers are born now, and its arrays are traced."""
+        if isinstance(result, Traced) or result is None or self.state.find(result):
+            return result
+        if type(result) is np.ndarray:
+            return host.constant_array(result)
+        if type(result) is tuple or pytree.is_named_tuple(result):
+            items = [self.adopt(item) for item in result]
+            is_same = all(a is b for a, b in zip(items, result))
+            return result if is_same else pytree.assemble(type(result), (), items)
+        if type(result) is list:
+            result[:] = map(self.adopt, self.state.made(result))
+        elif type(result) is dict:
+            result.update({key: self.adopt(item) for key, item in self.state.made(result).items()})
+        elif type(result) in (set, functools.partial):
+            self.state.made(result)
+        elif not isinstance(result, type) and (level := pytree.split(result)) is not None:
+            self.state.made(result)
+            for name, item in zip(*level):
+                object.__setattr__(result, name, self.adopt(item))
+        return result
+
+    def is_handled(self, kind: type) -> bool:
+        return any(handles(kind) for handles in self.handlers)
+
+    def throw(self, error: Any, source: Source | None = None) -> NoReturn:
+        """Raise an exception, real or `Deferred`, in the program."""
+        source = source or self.source()
+        if self.is_handled(host.class_of(error)):
+            jump(Kind.RAISE, source, error)
+        previous, self._catching = self._catching, None
+        try:
+            host.emit_raise(self.outside, error, source)
+        finally:
+            self._catching = previous
+        jump(Kind.FAIL, source, error)
+
+    def divert(self, node: Node) -> Node:
+        """Sees each new node. A check that a handler would catch becomes a branch to it."""
+        if node.op is not ops.CHECK or self._catching is None:
+            return node
+        ok, *values = node.operands
+        failure, site = node.attrs["failure"], self.site()
+        kinds = _kinds_raised(failure, len(values))
+        if not any(map(self.is_handled, kinds)):
+            return node
+        if node.graph is not self._catching:
+            raise host.uncatchable(kinds[0])
+        args = (_Failing(failure), *map(from_node, values))
+        raises = [Jump(Kind.RAISE, node.source, Deferred(k, _exception, args)) for k in kinds]
+        if len(raises) > 1:
+            self.flow.leave_if(ew.NE(values[0], values[0]), raises.pop(), site)
+        self.flow.leave_if(~as_condition(ok), raises[0], site)
+        self._catching = current_graph()
+        return ok
+
+    def get_attribute(self, value: Any, name: str) -> Any:
+        return attributes.get(self, value, name)
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return calls.call(self, function, args, kwargs)
+
+    def call_back(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call from irjit's own code, which no jump may cross."""
+        function = self.outside.library_value(function)
+        previous, self._catching = self._catching, None
+        try:
+            with self.handled_by([]):
+                given = self.adopt(tuple(args)), self.adopt(dict(kwargs))
+                outcome = self.flow.collect(lambda: calls.call(self, function, *given))
+        finally:
+            self._catching = previous
+        if has_failed(outcome):
+            raise _Certain(host.without_values(outcome.value), outcome.target)
+        return self.opened(outcome.value)
+
+    def opened(self, value: Any) -> Any:
+        """`value`, with all the fields of its dataclasses fetched for code that reads them itself."""
+
+        def fields(instance: Any) -> Any:
+            is_record = self.state.find(instance) and hasattr(
+                type(instance), "__dataclass_fields__"
+            )
+            return self.outside.fields(instance).values() if is_record else ()
+
+        for _ in walk(value, fields):
+            pass
+        return value
+
+
+class _Certain(Exception):
+    """A function that irjit's own code called raises on every path."""
+
+    def __init__(self, error: BaseException, source: Source | None) -> None:
+        self.error = host.noted(error, source)
+
+
+class _Failing:
+    """A `Failure` as a constant of the traced program."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def _exception(failing: _Failing, *values: Any) -> BaseException:
+    return failing.failure.exception(list(values), None)
+
+
+def _kinds_raised(failure: Failure, count: int) -> list[type]:
+    """The exception's class, and then its class for NaN if that differs."""
+    if failure.error is TraceError or "compiled Python int" in (failure.message or ""):
+        return []  # These are limits of ours, which no handler may take for the program's errors.
+    if isinstance(failure.error, type):
+        return [failure.error]
+    made = (failure.exception([value] * count, None) for value in (math.inf, math.nan))
+    return list(dict.fromkeys(map(type, made)))

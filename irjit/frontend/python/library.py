@@ -1,0 +1,163 @@
+"""Calls of NumPy, SciPy, the standard library and irjit's own functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from irjit.frontend import draws, host, lowering
+from irjit.frontend.constants import known_value
+from irjit.frontend.errors import Unsupported, refuse
+from irjit.frontend.outside import package_of
+from irjit.frontend.python import choices, containers, iteration, operators
+from irjit.frontend.tracer import NumpyScalar, PythonScalar, concrete
+from irjit.frontend.values import Handle
+
+if TYPE_CHECKING:
+    from irjit.frontend.python.interpreter import Interpreter
+
+# These only change how warnings are reported, and compiled code gives none.
+IDLE_CONTEXTS = (np.errstate, warnings.catch_warnings, contextlib.nullcontext)
+_NUMERIC = {"numpy", "scipy"}
+_PURE = {*_NUMERIC, "math", "cmath", "operator", "_operator", "statistics", "itertools", "numbers"}
+_PURE |= {"string", "re", "typing", "fractions", "decimal", "collections", "bisect", "_bisect"}
+_PURE_BUILTINS = {abs, ascii, bin, bool, bytes, chr, complex, divmod, float, frozenset, hash, hex}
+_PURE_BUILTINS |= {
+    int,
+    issubclass,
+    len,
+    max,
+    min,
+    oct,
+    ord,
+    pow,
+    round,
+    slice,
+    sorted,
+    sum,
+    any,
+    all,
+}
+_SILENT = {"logging", "warnings", "_warnings", "pprint"}  # They only report, and return None.
+_CHANGING = {"time", "random", "_random"}  # They give a new value on each call.
+_READS_FILES = ("load", "fromfile", "genfromtxt", "memmap", "mmread", "read")
+_HAS_EFFECTS = ("save", "set_", "seterr", "seed", "tofile", "dump", "write", "mmwrite", "assert_")
+
+
+def call_direct(run: Interpreter, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def settled(args: Any, kwargs: Any) -> Any:
+        return run.adopt(run.perform(function, *args, **kwargs))
+
+    given = choices.numpy_scalars(run.opened((args, kwargs)))
+    return choices.settled_call(run, settled, given)
+
+
+def call(run: Interpreter, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    owner = _owner(function, args)
+    package = package_of(_definer(function, owner))
+    name = getattr(function, "__name__", None) or operators.type_of(owner).__name__
+    if function is np.errstate and {"raise", "call"} & set(kwargs.values()):
+        refuse("compiled code cannot raise floating-point errors", "Test with np.isfinite instead.")
+    if host.is_random(owner.value if type(owner) is Handle else owner):
+        draw = lambda given, named: draws.draw(run, function, given, named)
+        return choices.settled_call(run, draw, choices.for_library((args, kwargs)))
+    if function is print or package in _SILENT or (package == "_io" and name in ("write", "flush")):
+        if name not in ("getLogger", "isEnabledFor", "catch_warnings", "pformat"):
+            return host.report(run.outside, function, args, kwargs)
+    if name == "getLogger" or _is_in(function, {*IDLE_CONTEXTS, contextlib.suppress}):
+        return run.perform(function, *concrete(args, "this argument"), **kwargs)
+    is_pure = package in _PURE or _is_in(function, _PURE_BUILTINS) or _is_of_number(function, owner)
+    if not is_pure and package not in _CHANGING and lowering.lowering_of(function) is None:
+        refuse(
+            f"`{name}` is not a function that irjit can compile or knows to be safe to call",
+            "Call it outside the compiled function, or through irjit.callback.",
+        )
+    if package in _NUMERIC and name.startswith(_HAS_EFFECTS):
+        return host.report(run.outside, function, args, kwargs)
+    if (
+        package in _NUMERIC
+        or package in ("math", "cmath")
+        or _is_in(function, {int, float, complex})
+    ):
+        args, kwargs = choices.for_library((args, kwargs))
+    is_pure = is_pure and not name.startswith(_READS_FILES) and type(owner) is not Handle
+
+    def settled(args: Any, kwargs: Any) -> Any:
+        return _call_settled(run, function, args, kwargs, package in _NUMERIC, is_pure)
+
+    def prepared(args: Any, kwargs: Any) -> Any:
+        convert = functools.partial(_for_library, run, package in _NUMERIC)
+        given = tuple(map(convert, args)), {key: convert(x) for key, x in kwargs.items()}
+        return choices.settled_call(run, settled, given)
+
+    return choices.settled_call(run, prepared, (args, kwargs))
+
+
+def _owner(function: Any, args: tuple[Any, ...]) -> Any:
+    """The object whose method this is, or the function itself."""
+    if args and type(args[0]) is Handle:
+        if getattr(type(args[0].value), getattr(function, "__name__", ""), None) is function:
+            return args[0]
+    owner = getattr(function, "__self__", None)
+    return function if owner is None or isinstance(owner, types.ModuleType) else owner
+
+
+def _definer(function: Any, owner: Any) -> Any:
+    if owner is function and type(owner) is not Handle:
+        return getattr(function, "__objclass__", function)
+    return owner if isinstance(owner, type) else operators.type_of(owner)
+
+
+def _is_in(function: Any, functions: set[Any]) -> bool:
+    return isinstance(function, (type, types.BuiltinFunctionType)) and function in functions
+
+
+def _is_of_number(function: Any, owner: Any) -> bool:
+    definer, kinds = (
+        _definer(function, owner),
+        {bool, int, float, complex, range, slice, bytes, dict},
+    )
+    return _is_in(definer, kinds)
+
+
+def _for_library(run: Interpreter, is_numeric: bool, value: Any) -> Any:
+    if isinstance(value, (iteration.Cursor, iteration.Generator)):
+        value = run.call(list, value)
+    return (
+        containers.as_array_like(run, value) if is_numeric else containers.written_out(run, value)
+    )
+
+
+def _call_settled(
+    run: Interpreter, function: Any, args: Any, kwargs: Any, is_numeric: bool, is_pure: bool
+) -> Any:
+    is_constant = host.is_constant(run.outside, (args, kwargs))
+    # Arrays are traced from their creation on, so a huge one of zeros is never made here.
+    makes_scalars = isinstance(function, (np.ufunc, type)) and function is not np.ndarray
+    lower = (
+        None
+        if is_constant and (makes_scalars or not is_numeric)
+        else lowering.lowering_of(function)
+    )
+    if lower is not None:
+        try:
+            result = run.adopt(run.perform(lower, *args, **kwargs))
+            return _folded(result) if is_constant else result
+        except Unsupported:
+            pass
+    if is_pure and is_constant and not host.may_draw(function):
+        return run.adopt(run.perform(function, *args, **kwargs))
+    if package_of(function) in ("itertools", "operator", "_operator"):
+        return run.adopt(run.perform(function, *args, **kwargs))
+    return run.adopt(host.call(run.outside, function, args, kwargs))
+
+
+def _folded(result: Any) -> Any:
+    if type(result) in (NumpyScalar, PythonScalar) and known_value(result.node) is not None:
+        return concrete(result, "a constant")
+    return result

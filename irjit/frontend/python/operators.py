@@ -1,0 +1,252 @@
+"""Operators, truth and identity on every kind of value."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from irjit.frontend import host, lowering, rows
+from irjit.frontend.errors import Unsupported, all_of, any_of, equal, negated
+from irjit.frontend.numpy.python_numbers import from_condition
+from irjit.frontend.outside import class_attribute, is_library
+from irjit.frontend.python import choices, containers, iteration, prelude, text
+from irjit.frontend.tracer import PythonScalar, Traced, Tracer
+from irjit.frontend.values import (
+    UNBOUND,
+    Choice,
+    Deferred,
+    Handle,
+    Method,
+    Stateful,
+    Unread,
+    rows_of,
+)
+from irjit.ir.graph import Node
+from irjit.ir.interface import Is
+
+if TYPE_CHECKING:
+    from irjit.frontend.python.interpreter import Interpreter
+
+_NAMES: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+}
+BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in _NAMES.items()}
+IN_PLACE = {kind: getattr(operator, f"__i{name}__") for kind, name in _NAMES.items()}
+UNARY = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
+COMPARISONS = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+FUNCTIONS = {*BINARY.values(), *IN_PLACE.values(), *UNARY.values(), *COMPARISONS.values()}
+FUNCTIONS.add(operator.abs)
+_PLAIN = {IN_PLACE[kind]: BINARY[kind] for kind in _NAMES}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_NUMBERS = (Traced, int, float, complex, np.number, np.bool_)
+
+
+def type_of(value: Any) -> Any:
+    """What `type(value)` is in plain Python. A `Choice` has no one answer."""
+    kind = type(value)
+    if isinstance(value, (Traced, Stateful)) or "python_type" in vars(kind):
+        return value.python_type
+    if kind is Handle or kind is Unread:
+        return type(value.value)
+    return value.type if kind is Deferred else types.MethodType if kind is Method else kind
+
+
+def user_method(value: Any, name: str) -> Any:
+    """The special method that a class of the user's defines, or None."""
+    member = class_attribute(type(value), name)
+    is_users = member is not UNBOUND and not is_library(type(value))
+    return member if is_users and not isinstance(member, types.WrapperDescriptorType) else None
+
+
+def operate(run: Interpreter, function: Any, *operands: Any) -> Any:
+    if any(type(x) is Choice for x in operands):
+        return choices.operate(run, _PLAIN.get(function, function), function, operands)
+    if all(isinstance(x, _NUMBERS) for x in operands):
+        return _on_numbers(run, function, operands)
+    for result in _users_results(run, function, operands):
+        if result is not NotImplemented:
+            return result
+    plain, first = _PLAIN.get(function, function), operands[0]
+    if type_of(first) is str and plain in (operator.add, operator.mod, operator.mul):
+        return text.later(run, str, plain, *operands)
+    if any(type(x) is Handle for x in operands):
+        if plain in (operator.eq, operator.ne) and type_of(first).__eq__ is object.__eq__:
+            return _maybe_negated(identical(run, *operands), plain is operator.ne)
+        return host.call(run.outside, plain, operands, {})
+    if any(isinstance(x, (Tracer, np.generic)) or _is_numpy_scalar(x) for x in operands):
+        if not (plain is operator.mul and not any(type(x) is Tracer for x in operands)):
+            if type(first) is not list or function is plain:
+                return choices.settled_call(
+                    run, functools.partial(_on_arrays, run, function), operands
+                )
+    if all(isinstance(x, (list, tuple)) for x in operands) and plain in (operator.eq, operator.ne):
+        if isinstance(first, list) == isinstance(operands[1], list):
+            return _maybe_negated(_equal_sequences(run, *operands), plain is operator.ne)
+    if any(type(x) is list for x in operands) and plain in (operator.add, operator.mul):
+        return containers.combine_lists(run, function, *operands)
+    if function is not plain and isinstance(first, (dict, set)):
+        containers.changing(run, first)
+    return run.adopt(run.perform(function, *operands))
+
+
+def _is_numpy_scalar(value: Any) -> bool:
+    return isinstance(value, Traced) and value.kind == "numpy scalar"
+
+
+def _on_numbers(run: Interpreter, function: Any, operands: tuple[Any, ...]) -> Any:
+    if not any(isinstance(x, Traced) for x in operands):
+        return run.perform(function, *operands)
+    try:
+        result = run.perform(lowering.call, function, *operands)
+    except Unsupported:
+        return host.call(run.outside, function, operands, {})
+    if result is NotImplemented:  # a subclass, such as an `IntEnum`
+        plain = [x if isinstance(x, Traced) else x + 0 for x in operands]
+        return run.perform(function, *plain)
+    return result
+
+
+def _on_arrays(run: Interpreter, function: Any, *operands: Any) -> Any:
+    operands = tuple(containers.as_array_like(run, x) for x in operands)
+    try:
+        return run.adopt(run.perform(function, *operands))
+    except Unsupported:
+        return host.call(run.outside, function, operands, {})
+
+
+def _users_results(run: Interpreter, function: Any, operands: tuple[Any, ...]) -> Any:
+    name = function.__name__.strip("_")
+    attempts = [(f"__{name}__", operands)]
+    if function in _PLAIN:
+        name = name[1:]
+        attempts.append((f"__{name}__", operands))
+    if len(operands) == 2:
+        attempts.append((f"__{_MIRRORED.get(name, f'r{name}')}__", operands[::-1]))
+    for special, (owner, *others) in attempts:
+        if user_method(owner, special):
+            yield run.call(run.get_attribute(owner, special), *others)
+    if name == "ne" and user_method(operands[0], "__eq__"):
+        yield _maybe_negated(truth(run, operate(run, operator.eq, *operands)), True)
+
+
+def _maybe_negated(holds: Node | bool, negate: bool) -> Any:
+    return from_condition(negated(holds) if negate else holds)
+
+
+def _equal_sequences(run: Interpreter, a: Any, b: Any) -> Node | bool:
+    a, b = iteration.items(run, a), iteration.items(run, b)
+    holds: Node | bool = len(a) == len(b)
+    for x, y in zip(a, b):
+        same = lambda x=x, y=y: from_condition(same_or_equal(run, x, y))
+        holds = truth(run, run.branch(holds, same, lambda: False))
+    return holds
+
+
+def same_or_equal(run: Interpreter, a: Any, b: Any) -> Node | bool:
+    return a is b or truth(run, operate(run, operator.eq, a, b))
+
+
+def truth(run: Interpreter, value: Any) -> Node | bool:
+    if type(value) is bool:
+        return value
+    if type(value) is Choice:
+        value = choices.for_value(value)
+        return truth(run, run.split(value, lambda x: from_condition(truth(run, x))))
+    if isinstance(value, Traced):
+        holds = run.perform(lowering.call, bool, value)
+        return holds.node if isinstance(holds, Traced) else holds
+    if rows_of(value) is not None:
+        return negated(equal(containers.length_of_list(value), 0))
+    for special in ("__bool__", "__len__"):
+        if user_method(value, special):
+            return truth(run, run.call(run.get_attribute(value, special)))
+    if type(value) is Handle and any(hasattr(value.value, x) for x in ("__bool__", "__len__")):
+        return truth(run, host.call(run.outside, bool, (value,), {}))
+    return run.perform(bool, value)
+
+
+def compare(run: Interpreter, op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, (ast.Is, ast.IsNot)):
+        return _maybe_negated(identical(run, left, right), isinstance(op, ast.IsNot))
+    if isinstance(op, (ast.In, ast.NotIn)):
+        return _maybe_negated(contains(run, right, left), isinstance(op, ast.NotIn))
+    return operate(run, COMPARISONS[type(op)], left, right)
+
+
+def contains(run: Interpreter, container: Any, item: Any) -> Node | bool:
+    if type(container) is Choice:
+        found = run.split(container, lambda x: from_condition(contains(run, x, item)))
+    elif user_method(container, "__contains__"):
+        found = run.call(run.get_attribute(container, "__contains__"), item)
+    elif type(container) is Tracer:
+        found = choices.settled_call(
+            run, functools.partial(_on_arrays, run, operator.contains), (container, item)
+        )
+    elif isinstance(container, (dict, set, frozenset)) and rows.scalar_type(item):
+        numbers = (key for key in container if rows.scalar_type(key))
+        is_known = not isinstance(item, Traced)
+        return (
+            item in container
+            if is_known
+            else any_of(*(same_or_equal(run, x, item) for x in numbers))
+        )
+    elif isinstance(container, (dict, set, frozenset, str)) or host.is_constant(
+        run.outside, (container, item)
+    ):
+        found = run.split(
+            item, lambda x: run.perform(operator.contains, container, containers.as_key(x))
+        )
+    else:
+        found = run.call(prelude.contains, container, item)
+    return truth(run, found)
+
+
+def identical(run: Interpreter, a: Any, b: Any) -> Node | bool:
+    if a is b:
+        return True
+    for choice, other in ((a, b), (b, a)):
+        if type(choice) is Choice:
+            same = lambda x, other=other: from_condition(identical(run, x, other))
+            return truth(run, run.split(choice, same))
+    if type_of(a) is not type_of(b):
+        return False
+    if type_of(a) in (bool, np.bool_):
+        return all_of(same_or_equal(run, a, b))
+    outside, state = run.outside, run.state
+    places = [x.place if type(x) is Handle else outside.places.get(id(x)) for x in (a, b)]
+    if any(type(x) is Handle for x in (a, b)):
+        places = [place or outside.history.constant(x) for place, x in zip(places, (a, b))]
+    if places[0] and places[1]:
+        real = [x.value if type(x) is Handle else outside.real.get(id(x), x) for x in (a, b)]
+        outside.guard(Is(places[0], places[1], real[0] is real[1]))
+        return real[0] is real[1]
+    first, second = (state.find(x.cell if type(x) is Tracer else x) for x in (a, b))
+    if first and second and second in first.aliases:
+        state.keep_apart(first, second)
+    if type(a) is PythonScalar or type(b) is PythonScalar:
+        return same_or_equal(run, a, b)
+    return False

@@ -1,0 +1,213 @@
+"""Builtins that loop, written in Python for the interpreter to compile like the user's own code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+NOTHING: Any = ...
+
+
+def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    for item in iterable:
+        start = start + item
+    return start
+
+
+def prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
+def any_(iterable: Any, /) -> bool:
+    for item in iterable:
+        if item:
+            return True
+    return False
+
+
+def all_(iterable: Any, /) -> bool:
+    for item in iterable:
+        if not item:
+            return False
+    return True
+
+
+def best(beats: Any, name: str, iterable: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    winner = record = NOTHING
+    for item in iterable:
+        score = item if key is None else key(item)
+        if record is NOTHING or beats(score, record):
+            winner, record = item, score
+    if winner is not NOTHING:
+        return winner
+    if default is NOTHING:
+        raise ValueError(f"{name}() arg is an empty sequence")
+    return default
+
+
+def reduce(function: Any, iterable: Any, initial: Any = NOTHING, /) -> Any:
+    for item in iterable:
+        initial = item if initial is NOTHING else function(initial, item)
+    if initial is NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return initial
+
+
+def first(iterable: Any, default: Any = NOTHING) -> Any:
+    for item in iterable:
+        return item
+    if default is NOTHING:
+        raise StopIteration
+    return default
+
+
+def contains(container: Any, wanted: Any) -> bool:
+    for item in container:
+        if item is wanted or item == wanted:
+            return True
+    return False
+
+
+def list_index(items: Any, wanted: Any, /) -> int:
+    for position, item in enumerate(items):
+        if item is wanted or item == wanted:
+            return position
+    raise ValueError(f"{wanted!r} is not in list")
+
+
+def list_count(items: Any, wanted: Any, /) -> int:
+    count = 0
+    for item in items:
+        if item is wanted or item == wanted:
+            count += 1
+    return count
+
+
+def list_remove(items: Any, wanted: Any, /) -> None:
+    del items[list_index(items, wanted)]
+
+
+def list_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
+    ordered = sorted(items, key=key, reverse=reverse)
+    items.clear()
+    items.extend(ordered)
+
+
+def sorted_by(items: Any, keys: Any, reverse: bool) -> Any:
+    if not items:
+        return []
+    values = np.array(keys)
+    columns = values.T[::-1] if values.ndim == 2 else values[None]
+    if reverse:  # Equal items keep their order.
+        order = len(items) - 1 - np.lexsort(columns[:, ::-1])[::-1]
+    else:
+        order = np.lexsort(columns)
+    return [items[k] for k in order]
+
+
+def leading(array: Any, count: Any) -> Any:
+    if count > len(array):
+        raise ValueError("iterator too short")
+    return array if count < 0 else array[:count].copy()
+
+
+def apply_along_axis(function: Any, axis: int, array: Any, args: Any, kwargs: Any) -> Any:
+    lines = np.moveaxis(np.asarray(array), axis, -1)
+    if 0 in lines.shape[:-1]:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    results = []
+    for index in np.ndindex(lines.shape[:-1]):
+        results.append(np.array(function(lines[index], *args, **kwargs)))
+    stacked = np.array(results)
+    added, axis = stacked.ndim - 1, axis % lines.ndim
+    stacked = stacked.reshape(lines.shape[:-1] + stacked.shape[1:])
+    return np.moveaxis(stacked, tuple(range(-added, 0)), tuple(range(axis, axis + added)))
+
+
+def unchanged(function: Any) -> Any:
+    return function
+
+
+def enumerate_(iterable: Any, start: Any) -> Any:
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+def map_(function: Any, /, *iterables: Any) -> Any:
+    for items in zip(*iterables):
+        yield function(*items)
+
+
+def alone(iterable: Any) -> Any:
+    for item in iterable:
+        yield (item,)
+
+
+def filter_(function: Any, iterable: Any, /) -> Any:
+    for item in iterable:
+        if item if function is None else function(item):
+            yield item
+
+
+def product(iterables: Any) -> Any:
+    if not iterables:
+        yield ()
+        return
+    for item in iterables[0]:
+        for rest in product(iterables[1:]):
+            yield item, *rest
+
+
+def ndenumerate(array: Any, indices: Any) -> Any:
+    for index in indices:
+        yield index, array[index]
+
+
+def chain(*iterables: Any) -> Any:
+    for iterable in iterables:
+        yield from iterable
+
+
+def count(start: Any = 0, step: Any = 1) -> Any:
+    while True:
+        yield start
+        start = start + step
+
+
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    if initial is not None:
+        yield initial
+    for item in iterable:
+        if initial is None:
+            initial = item
+        else:
+            initial = initial + item if func is None else func(initial, item)
+        yield initial
+
+
+def pairwise(iterable: Any, /) -> Any:
+    previous = NOTHING
+    for item in iterable:
+        if previous is not NOTHING:
+            yield previous, item
+        previous = item
+
+
+def follow(iterator: Any) -> Any:
+    """The items of an object of the user's that has `__next__`."""
+    while True:
+        item = advance(iterator)
+        if item is NOTHING:
+            return
+        yield item
+
+
+def advance(iterator: Any) -> Any:
+    try:
+        return iterator.__next__()
+    except StopIteration:
+        return NOTHING

@@ -1,0 +1,118 @@
+"""Finding the syntax tree that a code object was compiled from."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import sys
+import types
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+Definition = ast.FunctionDef | ast.Lambda
+
+# These depend on what else was compiled together with the function, as in a notebook cell.
+_IGNORED = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP"}
+_found: dict[tuple[str, types.CodeType], Definition] = {}
+_MOST_FOUND = 4096
+
+
+def definition_of(code: types.CodeType, namespace: dict[str, Any]) -> Definition | None:
+    """The function's source, or None if there is none or it has been edited since."""
+    key = (code.co_filename, code)
+    if key not in _found:
+        for text in _texts(code.co_filename, namespace):
+            if (node := _search(code, text)) is not None:
+                if len(_found) >= _MOST_FOUND:
+                    _found.clear()
+                _found[key] = node
+                break
+    return _found.get(key)
+
+
+def _texts(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
+    yield "".join(linecache.getlines(filename, namespace))
+    linecache.checkcache(filename)
+    yield "".join(linecache.getlines(filename, namespace))
+    if filename == "<string>" and "-c" in sys.orig_argv[:-1]:
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+
+
+@functools.lru_cache(maxsize=32)
+def _index(text: str) -> dict[tuple[str, int], tuple[list[Definition], list[types.CodeType]]]:
+    """The definitions in a file and the code that they compile to, by name and first line."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            pending = [compile(text, "", "exec", flags, dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return {}
+    index: dict[tuple[str, int], tuple[list[Definition], list[types.CodeType]]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            index.setdefault(("<lambda>", node.lineno), ([], []))[0].append(node)
+        elif isinstance(node, ast.FunctionDef):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            index.setdefault((node.name, first), ([], []))[0].append(node)
+    while pending:
+        code = pending.pop()
+        pending += [x for x in code.co_consts if isinstance(x, types.CodeType)]
+        index.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
+    return index
+
+
+def _search(code: types.CodeType, text: str) -> Definition | None:
+    nodes, compiled = _index(text).get((code.co_name, code.co_firstlineno), ([], []))
+    for candidate in compiled if nodes else ():
+        if (
+            candidate == code
+            or _meaning(candidate) == _meaning(code)
+            or _is_rewritten(code, candidate)
+        ):
+            return nodes[0] if len(nodes) == 1 else _among_lambdas(candidate, nodes)
+    return None
+
+
+def _meaning(code: types.CodeType) -> list[Any]:
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    steps: list[Any] = [arguments, code.co_varnames]
+    for step in dis.get_instructions(code):
+        if step.opname in _IGNORED:
+            continue
+        if step.opcode in dis.hasjrel:
+            detail: Any = step.positions and step.positions.lineno
+        elif isinstance(step.argval, types.CodeType):
+            detail = _meaning(step.argval)
+        else:
+            detail = step.argval if isinstance(step.argval, frozenset) else repr(step.argval)
+        line = step.positions and step.positions.lineno
+        steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), detail, line))
+    return steps
+
+
+def _is_rewritten(code: types.CodeType, candidate: types.CodeType) -> bool:
+    """pytest compiles `assert` in its own way, so only the names can be compared."""
+    if "@pytest_ar" in code.co_names:
+        return set(candidate.co_names) <= set(code.co_names)
+    inner = [[x for x in c.co_consts if isinstance(x, types.CodeType)] for c in (code, candidate)]
+    return code.co_names == candidate.co_names and any(map(_is_rewritten, *inner))
+
+
+def _among_lambdas(code: types.CodeType, nodes: list[Definition]) -> Definition | None:
+    """The innermost of several lambdas on one line whose body holds all of the code."""
+    spans = [
+        ((line, start), (last, end))
+        for line, last, start, end in code.co_positions()
+        if start is not None and end
+    ]
+
+    def holds(node: Any) -> bool:
+        first, last = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+        return all(first <= start and end <= last for start, end in spans)
+
+    holding = [node for node in nodes if spans and holds(node.body)]
+    return max(holding, key=lambda node: node.col_offset, default=None)

@@ -41,6 +41,7 @@ _HOMES = {
     "DeviceArray": "irjit.cuda",
     "to_device": "irjit.cuda",
     "jit": "irjit.function",
+    "profile": "irjit.profiling",
     "spec": "irjit.frontend.inputs",
     "top_k": "irjit.frontend.top_k",
     "TraceError": "irjit.ir.source",

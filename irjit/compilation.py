@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irjit import config, graph_cache, pipeline
 from irjit.codegen.abi import NativeCode
@@ -14,6 +14,11 @@ from irjit.ir import interface as api
 from irjit.ir import ops
 from irjit.ir.graph import Graph
 from irjit.runtime import dispatch, loader
+
+if TYPE_CHECKING:
+    from irjit.ir.picture import Picture
+    from irjit.reports.explain import Explanation
+    from irjit.reports.passes import Passes
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,22 @@ class Trace:
 
         return GpuTrace(self.name, self.graph, self.interface, self.options).ptx(arch)
 
-    def explain(self) -> Any:
+    def passes(self) -> Passes:
+        """The graph after each pass, with the pass's time."""
+        from irjit.reports.passes import Passes
+
+        return Passes(self.graph)
+
+    def draw(self) -> Picture:
+        """The optimised graph, with a box around each kernel. A notebook shows a trace as this."""
+        from irjit.reports.drawing import draw
+
+        return draw(self.optimized, self.target)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return self.draw()._repr_mimebundle_()
+
+    def explain(self) -> Explanation:
         """The kernels, with their source lines and schedules, and the calls back to Python."""
         from irjit.reports.explain import Explanation
 

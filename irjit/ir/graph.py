@@ -236,6 +236,15 @@ class Graph:
 
         return render(self)
 
+    def draw(self) -> Any:
+        """A picture to show or `save`. A notebook shows a graph as this."""
+        from irjit.ir.picture import Picture
+
+        return Picture(self)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return self.draw()._repr_mimebundle_()
+
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         """Run the graph with NumPy, on one argument for each parameter."""
         from irjit.ir.evaluate import evaluate

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from irjit.codegen.abi import NativeCode, Processor
@@ -25,6 +26,6 @@ class CpuTarget:
     def schedule(self, program: Program, exprs: Expressions) -> Program:
         return Tiler(Machine.of(self.processor), exprs).schedule(program)
 
-    def emit(self, program: Program) -> NativeCode:
+    def emit(self, program: Program, host: Callable[..., CpuHost] = CpuHost) -> NativeCode:
         module = Module(self.processor.features, self.fastmath)
-        return CpuHost(program, module, Machine.of(self.processor)).emit()
+        return host(program, module, Machine.of(self.processor)).emit()

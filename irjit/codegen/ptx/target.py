@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from irjit.codegen.assembler import Module
@@ -47,14 +47,14 @@ class GpuTarget:
         steps = launches.plan(where, self.gpu)
         return GpuProgram(program.arguments, program.results, steps, program.scalars, where)
 
-    def emit(self, program: Program) -> GpuCode:
+    def emit(
+        self, program: Program, host: Callable[..., GpuHostEmitter] = GpuHostEmitter
+    ) -> GpuCode:
         assert isinstance(program, GpuProgram)
         unaligned = {program.arguments[k].storage for k in self.boundary.unaligned}
         module = Module(frozenset({"nvptx"}), self.fastmath)
         kernels = Kernels(module, program.where, unaligned | _starting_inside(program))
-        return GpuHostEmitter(
-            program, Module(fastmath=self.fastmath), kernels, self.boundary
-        ).emit()
+        return host(program, Module(fastmath=self.fastmath), kernels, self.boundary).emit()
 
 
 def _starting_inside(program: Program) -> set[Storage]:

@@ -1,0 +1,3 @@
+from irjit.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What users see of a compilation: its kernels, its passes and where its time goes."""

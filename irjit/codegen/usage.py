@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Mapping
 from typing import Any
 
 from irjit.codegen.loops import (
@@ -28,6 +28,8 @@ Usage = tuple[set[Storage], set[Storage]]  # read, written
 
 def own_usage(step: Step, scalars: Mapping[Node, Array]) -> Usage:
     """Leaves out the steps inside it. A size is a read of its `scalars`, if those are given."""
+    if own := getattr(step, "uses", None):  # a target's own kind of step
+        return set(own.reads), set(own.writes)
     arrays: tuple[Array | None, ...] = ()
     reads: set[Storage] = set()
     writes: set[Storage] = set()
@@ -70,9 +72,7 @@ def is_effect(step: Step) -> bool:
     return False
 
 
-def lifetimes(
-    program: Program, usage_of: Callable[[Step], Iterable[Set[Storage]]] | None = None
-) -> dict[Storage, tuple[int, int]]:
+def lifetimes(program: Program) -> dict[Storage, tuple[int, int]]:
     """The first and last step at which each storage holds anything, counting steps in order."""
     spans: dict[Storage, tuple[int, int]] = {}
     clock = 0
@@ -82,7 +82,7 @@ def lifetimes(
         seen: set[Storage] = set()
         for step in steps:
             start = clock = clock + 1
-            used = set().union(*(usage_of(step) if usage_of else own_usage(step, program.scalars)))
+            used = set().union(*own_usage(step, program.scalars))
             spans.update((s, (start, start)) for s in used if s not in spans)
             inside = set().union(*map(scan, blocks_of(step)))
             # What a loop takes from before it must last through every trip.

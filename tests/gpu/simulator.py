@@ -11,11 +11,16 @@ from ctypes import c_int, c_int64, c_void_p
 
 from gpu import fibers, simulated_libraries
 
+from irjit.codegen.assembler import INT32, POINTER, Module
 from irjit.codegen.ptx.machine import PARAMETER_BYTES, SHARED_BYTES
+from irjit.ir.types import INDEX
+from irjit.runtime import support
 from irjit.runtime.cuda import device, driver
+from irjit.runtime.native import defining, item
 
 PROCESSORS = 2
 MEMORY = 2**30
+MOST_FUNCTIONS, MOST_ARGUMENTS = 80, 18
 INVALID_VALUE, OUT_OF_MEMORY, LAUNCH_FAILED, UNKNOWN = 1, 2, 719, 999
 
 libc = ctypes.CDLL(None)
@@ -34,11 +39,33 @@ class Guarded:
             libc.mprotect(guard, mmap.PAGESIZE, 0)
 
 
+def doors():
+    """A way in to each callback that puts aside any exception on its way out of a jitted call."""
+    module = Module()
+    with defining(module, "enter", INT32, *[INDEX] * MOST_ARGUMENTS, POINTER) as (
+        f,
+        *words,
+        callback,
+    ):
+        gil, error = f.call("PyGILState_Ensure", INT32), [f.alloca("ptr") for _ in range(3)]
+        f.call("PyErr_Fetch", None, *error)
+        status = f.call(callback, INT32, *words)
+        f.call("PyErr_Restore", None, *(f.load(part, POINTER) for part in error))
+        f.call("PyGILState_Release", None, gil)
+        f.ret(status)
+    for k in range(MOST_FUNCTIONS):
+        with defining(module, f"irjit_door{k}", INT32, *[INDEX] * MOST_ARGUMENTS) as (f, *words):
+            f.ret(f.call("enter", INT32, *words, item(f.symbol("table"), k, POINTER)))
+    return str(module)
+
+
 class Simulator(driver.Driver):
     def __init__(self):
         self.callbacks, self.blocks, self.objects = {}, {}, {}
         self.handles = itertools.count(16)
         self.shared = [Guarded(SHARED_BYTES) for _ in range(PROCESSORS)]
+        self.table = (c_void_p * MOST_FUNCTIONS)()
+        self.doors = support.load(doors(), {"table": ctypes.addressof(self.table)})
         self.recording = None
         self.launches = self.replays = self.waits = 0
         super().__init__()
@@ -50,7 +77,8 @@ class Simulator(driver.Driver):
             else:
                 types, function = simulated_libraries.find(name, self.queue)
             self.callbacks[name] = ctypes.CFUNCTYPE(c_int, *types)(self.reporting(function))
-        return ctypes.cast(self.callbacks[name], c_void_p).value
+            self.table[len(self.callbacks) - 1] = ctypes.cast(self.callbacks[name], c_void_p)
+        return self.doors[f"irjit_door{list(self.callbacks).index(name)}"]
 
     def image(self, kernels, gpu):
         return kernels.encode()

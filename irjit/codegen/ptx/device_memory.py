@@ -69,7 +69,7 @@ class DeviceMemory:
 
     def place(self) -> None:
         f, host, program = self.function, self.host, self.host.program
-        spans = lifetimes(program, self.where.own_uses)
+        spans = lifetimes(program)
         self.written = set(self.where.uses(program.steps).writes)
         for k, array in enumerate(program.arguments):
             given = f.load(f.offset(host.arguments, k, POINTER), POINTER)

@@ -282,7 +282,7 @@ class _Planner:
         """Whether each block of a resident grid should do all of it, to learn its scalars."""
         nest = kernel.nests[0]
         is_merge = (
-            len(kernel.nests) == 1 and bool(nest.axes) and isinstance(nest.axes[0], stages.Split)
+            len(kernel.nests) == 1 and bool(nest.axes) and isinstance(nest.axes[0], layout.Split)
         )
         sets_registers = not self.uses([kernel]).writes.isdisjoint(self.where.scalars)
         only_scalars = self.uses([kernel]).writes <= self.where.scalars

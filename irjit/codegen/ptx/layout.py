@@ -19,6 +19,12 @@ POINT_OVERHEAD = 6  # in the units of `Nest.cost`: finding a point's indices
 LONG_FOLD = 32  # more items than this for one thread are worth a second step, if blocks are idle
 
 
+class Split(Axis):
+    """Numbers the stretches, or the blocks, that each leave a partial result."""
+
+    __slots__ = ()
+
+
 def guess(size: Size) -> int:
     """A size for cost models."""
     if isinstance(size, int):
@@ -144,9 +150,12 @@ def accesses(nest: Nest) -> list[Access]:
     def access(array: Array, index: Shape, weight: float) -> Access:
         return Access(array.offset(index), array.dtype.itemsize, weight)
 
-    found = [Access(load.offset, load.dtype.itemsize, 1) for load in nest.loads]
+    def frequency(load: loops.Load) -> float:
+        return 1 / max(guess_points([*nest.folded]), 1) if load.axes.isdisjoint(nest.folded) else 1
+
+    found = [Access(load.offset, load.dtype.itemsize, frequency(load)) for load in nest.loads]
     for write in nest.writes:
-        weight = 1 / guess_points([*nest.folded]) if isinstance(write, loops.Fold) else 1.5
+        weight = 1 / max(guess_points([*nest.folded]), 1) if isinstance(write, loops.Fold) else 1.5
         found.append(access(write.array, write.index, weight))
     return found
 
@@ -166,7 +175,7 @@ def choose_layout(nest: Nest, bound: Sequence[Axis], threads: int, teams: int = 
     budget = min(_largest_batch(nest, bool(folded)), guess_points(free) // (threads * teams) or 1)
     budget = power_of_two(budget + 1) // 2
     if any(isinstance(write, loops.Scan) for write in nest.writes):
-        kept, folded = kept, tuple(Span((a,), a.extent) for a in free if a in nest.folded)
+        adjoin |= isinstance(nest.axes[0], Split)
     elif free and not any(isinstance(write, loops.Scatter) for write in nest.writes):
         if adjoin:
             folded = _with_vectors(folded, touched, budget)
@@ -278,7 +287,8 @@ def _share_fold(layout: Layout, nest: Nest, teams: int) -> Layout:
         )
     layout = replace(layout, keepers=threads // folders, folders=folders, unroll=max(unroll, 1))
     count, units = items(layout.folded), layout.kept_units(layout.kept)
-    if teams == 1 or sizes.highest(count) <= LONG_FOLD * folders or sizes.lowest(units) > teams / 2:
+    is_short = sizes.highest(count) <= LONG_FOLD * folders or isinstance(nest.axes[0], Split)
+    if teams == 1 or is_short or sizes.lowest(units) > teams / 2:
         return layout
     stretches = sizes.ceil_divide(count, folders * layout.unroll)
     splits = sizes.minimum(teams // sizes.maximum(units, 1), stretches)

@@ -80,7 +80,7 @@ class Residence:
     def own_uses(self, step: Any) -> Uses:
         """What a step or a launch reads and writes, apart from the steps in a loop or branch."""
         if step not in self._uses:
-            found = getattr(step, "uses", None) or own_usage(step, self.program.scalars)
+            found = own_usage(step, self.program.scalars)
             self._uses[step] = Uses(*map(frozenset, found))
         return self._uses[step]
 

@@ -6,6 +6,7 @@ for each, and a later kernel merges those in a fixed order, so every run gives t
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from typing import Any
 from irjit.codegen import loops
 from irjit.codegen.loops import Array, Axis, Fold, Kernel, Load, Nest, Scan, Storage
 from irjit.codegen.ptx import layout as layouts
-from irjit.codegen.ptx.layout import Layout, choose_layout, guess, guess_points, power_of_two
+from irjit.codegen.ptx.layout import Layout, Split, choose_layout, guess, guess_points, power_of_two
 from irjit.codegen.ptx.machine import SHARED_BYTES, WARP
 from irjit.codegen.ptx.threads import EXCHANGE_BYTES
 from irjit.ir import sizes
@@ -35,12 +36,6 @@ class Grid:
     threads: int
     teams: int = 1
     is_resident: bool = False  # exactly `teams` blocks run, all at once
-
-
-class Split(Axis):
-    """Numbers the stretches, or the blocks, that each leave a partial result."""
-
-    __slots__ = ()
 
 
 @dataclass(eq=False)
@@ -92,7 +87,22 @@ def over_grid(kernel: Kernel, grid: Grid) -> Iterator[Planned]:
         if group := choose_group(kernel.nests, rows, scratch, grid):
             yield from by_rows(kernel.nests, rows, group, on_chip(scratch, group, grid), grid)
             return
-    yield from (Kernel((), [nest]) for nest in kernel.nests)
+    yield from _divided(kernel, grid)
+
+
+def _divided(kernel: Kernel, grid: Grid) -> Iterator[Kernel]:
+    """Take out the nests that cannot go by rows. If none is to blame, all part ways."""
+    rows = kernel.rows[:1]
+    fits = [bool(rows and choose_group([nest], rows, {}, grid)) for nest in kernel.nests]
+    if all(fits):
+        fits = [False] * len(fits)
+    for together, pairs in itertools.groupby(zip(fits, kernel.nests), lambda pair: pair[0]):
+        nests = [nest for _, nest in pairs]
+        elsewhere = (nest.reads | nest.written for nest in kernel.nests if nest not in nests)
+        scratch = kernel.scratch.difference(*elsewhere)
+        yield from (
+            [Kernel(kernel.rows, nests, scratch)] if together else (Kernel((), [x]) for x in nests)
+        )
 
 
 def _lone_nest(nest: Nest, grid: Grid) -> Iterator[Planned]:

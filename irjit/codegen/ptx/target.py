@@ -15,6 +15,7 @@ from irjit.codegen.ptx.kernels import Kernels
 from irjit.codegen.ptx.machine import Gpu
 from irjit.codegen.ptx.preparation import prepare
 from irjit.codegen.ptx.residence import Residence
+from irjit.codegen.usage import drop_unused_allocations
 from irjit.ir import linalg
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node
@@ -39,7 +40,7 @@ class GpuTarget:
         return False  # `for_libraries` has made externs of them
 
     def schedule(self, program: Program, exprs: Expressions) -> GpuProgram:
-        program = prepare(program)
+        program = prepare(drop_unused_allocations(program))
         staying, resident = self.boundary.staying, self.boundary.resident
         offered = [x for k, x in enumerate(program.arguments) if k not in resident]
         offered += [x for k, x in enumerate(program.results) if k not in staying]

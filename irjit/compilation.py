@@ -49,19 +49,9 @@ class Trace:
 
     @property
     def has_state(self) -> bool:
-        """Whether a call may change anything but its arguments."""
-        effects = [node for node in self.graph.walk() if node.op.effect]
-        written = {node.operands[0] for node in effects if node.op is ops.STORE}
-        origins = (
-            x.origin for x, p in zip(self.interface.inputs, self.graph.params) if p in written
-        )
-        return (
-            bool(self.interface.effects or self.interface.cleanups)
-            or any(node.op not in (ops.CHECK, ops.STORE) for node in effects)
-            or any(
-                isinstance(x, api.Call) or isinstance(api.root(x), api.Constant) for x in origins
-            )
-        )
+        """Whether a call may write to anything, or run a host call."""
+        effects = (node.op for node in self.graph.walk() if node.op.effect)
+        return bool(self.interface.effects) or any(op is not ops.CHECK for op in effects)
 
     def llvm(self, optimized: bool = False) -> str:
         """The LLVM IR as irjit wrote it, or as LLVM's own passes leave it."""

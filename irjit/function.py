@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 import types
 from collections.abc import Callable
@@ -28,16 +27,7 @@ R = TypeVar("R")
 class Jitted(dispatch.Dispatcher, Generic[P, R]):
     """A function that is compiled for the arguments that it meets."""
 
-    __slots__ = (
-        "__dict__",
-        "__weakref__",
-        "_compiles",
-        "_history",
-        "_has_state",
-        "_token",
-        "_twin",
-        "options",
-    )
+    __slots__ = ("__dict__", "__weakref__", "_compiles", "_history", "_passport", "options")
     __wrapped__: Callable[P, R]
     if TYPE_CHECKING:
 
@@ -49,9 +39,7 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
         copied = ["__dict__"] if isinstance(function, types.FunctionType) else []
         functools.update_wrapper(self, function, updated=copied)
         self.options, self._compiles, self._history = options, 0, frontend.History()
-        self._has_state = False  # whether a call may change anything but its arguments
-        self._token = os.urandom(16)  # which its pickled copies share
-        self._twin: types.FunctionType | None = None
+        self._passport = pickling.Passport()
 
     def clear_cache(self) -> None:
         """Drop every compiled version."""
@@ -74,8 +62,8 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
 
     @property
     def _alias(self) -> types.FunctionType:
-        self._twin = self._twin or pickling.alias(self.__wrapped__)  # type: ignore[arg-type]
-        return self._twin
+        """Where `pickle` finds the plain function by name."""
+        return pickling.alias_of(self)
 
     @property
     def _name(self) -> str:
@@ -106,21 +94,27 @@ class Jitted(dispatch.Dispatcher, Generic[P, R]):
 
             if gpu_interface.has_foreign_arrays((args, kwargs)):
                 return gpu_interface.borrowing(self)
+        if borrowed := self._passport.borrow(self.__wrapped__):
+            return dispatch.callable_for(*borrowed, on_miss=self._compile)
+        return self._compile(*args, **kwargs)
+
+    def _compile(self, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         compiles = self._compiles
         with loader.lock, collector.paused():
             if self._compiles != compiles:  # another thread may have done the work
                 return self
             try:
-                version = self._load(self._trace(args, kwargs, self._history))
+                trace = self._trace(args, kwargs, self._history)
+                version = self._load(trace)
             except Exception as error:
                 tracebacks.shorten(error)
                 raise
             self._add(version)
             self._compiles += 1
-        return dispatch.callable_for(version, self._refuse_as_unstable)
+            self._passport.lend(self.__wrapped__, trace, version)
+        return dispatch.callable_for(version, on_miss=self._refuse_as_unstable)
 
     def _load(self, trace: Trace) -> dispatch.Version:
-        self._has_state |= trace.has_state
         if (config.current().debug_nans or self.options.check) and placements(trace.interface):
             raise TraceError(
                 f"check=True and debug_nans read the arrays of {self._name} on the host. "

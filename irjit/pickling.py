@@ -7,24 +7,33 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
+import pickle
 import sys
-import threading
 import types
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from irjit.compilation import Trace
+from irjit.frontend.history import History
+from irjit.runtime.encoding import Version
 
 if TYPE_CHECKING:
     from irjit.function import Jitted
 
 _ALIAS = "._alias"
-_ARRIVALS_KEPT = 32
-_arrivals: dict[bytes, Jitted[..., Any]] = {}  # by token, least recently seen first
-_lock = threading.Lock()
+_FUNCTIONS_REMEMBERED = 32
+_VERSIONS_LENT = 4
+_CALLS_ON_LOAN = 16
 
 
-def alias(function: types.FunctionType) -> types.FunctionType:
+def alias_of(jitted: Any) -> types.FunctionType:
     """A decorated function has lost its name to the decorator, so this twin gets one beneath it."""
-    twin = types.FunctionType(
+    if jitted._passport.alias:
+        return jitted._passport.alias
+    function = jitted.__wrapped__
+    twin = jitted._passport.alias = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     twin.__kwdefaults__ = function.__kwdefaults__
@@ -46,29 +55,52 @@ def _named(function: Any) -> Any:
 def reduce(jitted: Jitted[..., Any], make: Callable[..., Any]) -> tuple[Any, ...]:
     function = jitted.__wrapped__
     if isinstance(function, types.FunctionType) and _named(function) is jitted:
-        function = jitted._alias
-    return _rebuild, (make, function, jitted.options, jitted._token)
+        function = alias_of(jitted)
+    return _rebuild, (make, function, jitted.options, jitted._passport.token)
 
 
 def _rebuild(make: Callable[..., Any], function: Any, options: Any, token: bytes) -> Any:
     if getattr(function, "__qualname__", "").endswith(_ALIAS):
-        if getattr(_named(function), "_alias", None) is function:
-            return _named(function)
+        owner = _named(function)
+        if hasattr(owner, "_passport") and owner._passport.alias is function:
+            return owner
         function.__qualname__ = function.__qualname__.removesuffix(_ALIAS)
-    # A worker gets the function anew with each task, and should not have to trace it each time.
-    jitted = _arrivals.get(token)
-    if jitted is None or jitted._has_state or not _pickle_alike(jitted.__wrapped__, function):
-        jitted = make(function, options)
-        jitted._token = token
-    with _lock:
-        _arrivals.pop(token, None)
-        _arrivals[token] = jitted
-        if len(_arrivals) > _ARRIVALS_KEPT:
-            del _arrivals[next(iter(_arrivals))]
+    jitted = make(function, options)
+    jitted._history, lent = _shared_by_copies(token)
+    jitted._passport = Passport(token, lent)
     return jitted
 
 
-def _pickle_alike(a: Any, b: Any) -> bool:
-    import cloudpickle
+@functools.lru_cache(_FUNCTIONS_REMEMBERED)
+def _shared_by_copies(token: bytes) -> tuple[History, deque[tuple[Any, Version]]]:
+    return History(), deque(maxlen=_VERSIONS_LENT)
 
-    return cloudpickle.dumps(a) == cloudpickle.dumps(b)
+
+class Passport:
+    """Ties together the copies of one function that arrive in a process.
+
+    A worker gets the function anew with each task, and should not have to trace it each time.
+    So a copy may run another's code, if that writes to nothing and the two hold equal values.
+    """
+
+    def __init__(self, token: bytes = b"", lent: deque[tuple[Any, Version]] | None = None) -> None:
+        self.token = token or os.urandom(16)
+        self._lent, self._loans = lent, 0
+        self.alias: types.FunctionType | None = None
+
+    def lend(self, function: Any, trace: Trace, version: Version) -> None:
+        if self._lent is not None and not trace.has_state:
+            self._lent.append((function, version))
+
+    def borrow(self, function: Any) -> list[Version]:
+        """Comparing costs time on each call, so a copy in steady use soon compiles for itself."""
+        if not self._lent or self._loans >= _CALLS_ON_LOAN:
+            return []
+        import cloudpickle
+
+        self._loans += 1
+        try:
+            own = cloudpickle.dumps(function)
+            return [code for owner, code in self._lent.copy() if cloudpickle.dumps(owner) == own]
+        except (pickle.PicklingError, TypeError):  # one has taken in something else since
+            return []

@@ -24,7 +24,7 @@ def build(interface, parameters=(), results=(), body=None, sites=(), on_miss=Non
     params, results = ([SimpleNamespace(type=t) for t in types] for types in (parameters, results))
     graph = SimpleNamespace(params=params, results=results)
     version = dispatch.load(graph, interface, NativeCode(str(f.module), list(sites)))
-    return dispatch.callable_for(version, *filter(None, [on_miss]))
+    return dispatch.callable_for(version, **({"on_miss": on_miss} if on_miss else {}))
 
 
 def matches(guard, positional=1):

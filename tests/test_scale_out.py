@@ -39,15 +39,17 @@ def test_a_gradient_travels():
     np.testing.assert_allclose(gradient(X), np.cos(X))
 
 
-def test_a_function_that_arrives_again_is_not_traced_again_unless_it_changed():
+def test_a_function_that_arrives_again_is_not_traced_again_unless_it_changed(monkeypatch):
     scale = np.ones(3)
     f = irjit.jit(lambda x: x * scale)
-    first = copy(f)
+    first, second, (third, its_scale) = copy(f), copy(f), copy((f, scale))
     first(X)
-    assert copy(f) is first
-    scale[:] = 2
-    np.testing.assert_array_equal(copy(f)(X), X * 2)
-    np.testing.assert_array_equal(first(X), X)
+    with monkeypatch.context() as patch:
+        patch.delattr("irjit.frontend.trace.trace")
+        np.testing.assert_array_equal(second(X), X)
+    scale[:], its_scale[:] = 2, 3
+    for factor, function in enumerate([first, copy(f), third], 1):
+        np.testing.assert_array_equal(function(X), X * factor)
 
 
 def test_copies_of_a_function_with_state_stay_apart():

@@ -39,12 +39,6 @@ class Attribute:
 Place: TypeAlias = Argument | Constant | Item | Attribute
 
 
-def root(place: Place) -> Argument | Constant:
-    while isinstance(place, Item | Attribute):
-        place = place.parent
-    return place
-
-
 # Guards, tested in order.
 
 

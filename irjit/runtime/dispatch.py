@@ -63,8 +63,9 @@ def _mismatch(*arguments: Any, **keywords: Any) -> NoReturn:
 
 
 def callable_for(
-    version: Version, on_miss: Callable[..., Callable[..., Any]] = _mismatch
+    *versions: Version, on_miss: Callable[..., Callable[..., Any]] = _mismatch
 ) -> Callable[..., Any]:
     dispatcher = _NativeDispatcher(on_miss)
-    dispatcher._add(version)
+    for version in versions:
+        dispatcher._add(version)
     return dispatcher

@@ -82,7 +82,7 @@ class _Saved:
         self.kinds.append(kind)
         if kind == "fixed":
             return kind, reader.value(*parts)
-        if kind == "dict":
+        if kind in ("dict", "dict with", "list with"):
             return kind, {reader.value(key): self._read_form(x, reader) for key, x in parts}
         expect(kind in (*_KINDS, *_SEQUENCES), "an argument")
         return kind, {k: self._read_form(x, reader) for k, x in enumerate(parts)}
@@ -136,10 +136,12 @@ def _match(name: str, form: tuple[str, Any], value: Any, leaves: list[tuple[str,
         value = concrete(value, name)
         if type(value) is not type(parts) or not np.array_equal(value, parts):
             raise ValueError(f"{name} was saved as the constant {parts!r}, but is {value!r}")
-    elif _kind_of(value) != kind:
-        raise TypeError(f"{name} was saved as a {kind}, but is a {_kind_of(value)}")
+    elif _kind_of(value) != kind.removesuffix(" with"):
+        raise TypeError(f"{name} was saved as {kind.removesuffix(' with')}, not {_kind_of(value)}")
     elif kind not in _KINDS:
-        if list(value if kind == "dict" else range(len(value))) != list(parts):
+        keys = list(value if isinstance(value, dict) else range(len(value)))
+        from_the_end = range(-len(value), 0) if kind == "list with" else ()
+        if not (set(parts) <= {*keys, *from_the_end} if "with" in kind else keys == list(parts)):
             raise TypeError(f"{name} was saved with the items {list(parts)}")
         for key, part in parts.items():
             _match(f"item {key!r} of {name}", part, value[key], leaves)

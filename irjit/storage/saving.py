@@ -52,8 +52,9 @@ class _Saver:
         self.leaves: dict[api.Recipe, int] = {}  # the places of the arguments' parts, numbered
         self.guards: dict[api.Place, dict[type, Any]] = defaultdict(dict)
         for guard in self.interface.guards:
-            if not isinstance(guard, api.Holds) and getattr(guard, "same", True):
-                self.guards[guard.place][type(guard)] = guard
+            if getattr(guard, "same", True):
+                for place in guard.places if isinstance(guard, api.Holds) else [guard.place]:
+                    self.guards[place][type(guard)] = guard
 
     def document(self) -> dict[str, Any]:
         interface = self.interface
@@ -82,6 +83,8 @@ class _Saver:
             if guards[api.IsArray].strides != "C":
                 raise Unsavable("trace it on C-ordered arrays. Once loaded, it takes any layout")
             return ["array"]
+        if api.Holds in guards or api.Missing in guards:
+            raise Unsavable("it tests an argument in a way that only Python can repeat")
         if api.Equals in guards:
             return ["fixed", self.writer.value(guards[api.Equals].value)]
         if api.Is in guards:
@@ -94,6 +97,10 @@ class _Saver:
         if kind in (tuple, list) and api.HasLength in guards:
             items = (api.Item(place, k) for k in range(guards[api.HasLength].length))
             return [kind.__name__, *map(self._form, items)]
+        if kind in (dict, list):  # only some of its items were read
+            read = [x for x in self.guards if isinstance(x, api.Item) and x.parent == place]
+            pairs = ([self.writer.value(item.key), self._form(item)] for item in read)
+            return [f"{kind.__name__} with", *pairs]
         if issubclass(kind, int | float | complex | np.generic):
             return ["numpy scalar" if issubclass(kind, np.generic) else "python scalar"]
         raise Unsavable(f"it takes a {kind.__name__}, and a saved function takes only {_PLAIN}")

@@ -1,6 +1,5 @@
 import os
 import resource
-import signal
 import subprocess
 import sys
 
@@ -96,35 +95,41 @@ def test_clearing_leaves_other_files_alone(directory):
 
 
 FILL = """
-import os, pathlib, signal, sys
-import numpy as np, irjit
+import multiprocessing, os, pathlib, signal
+import numpy as np
+from irjit import jit
+from irjit.runtime import cache
 
-if sys.argv[1] == "killed":
-    def die_halfway(path, target):
-        os.truncate(path, path.stat().st_size // 2)
-        os.kill(os.getpid(), signal.SIGKILL)
-    pathlib.Path.replace = die_halfway
+def die_halfway(path, target):
+    os.truncate(path, path.stat().st_size // 2)
+    os.kill(os.getpid(), signal.SIGKILL)
 
-x = np.arange(100.0)
-for k in range(3):
-    assert (irjit.jit(lambda x, k: x * x + k)(x, k) == x * x + k).all()
+def work(is_killed):
+    if is_killed:
+        pathlib.Path.replace = die_halfway
+    x = np.arange(100.0)
+    for k in range(3):
+        assert (jit(lambda x, k: x * x + k)(x, k) == x * x + k).all()
+
+def statuses(*killed):
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=work, args=[is_killed]) for is_killed in killed]
+    for child in children:
+        child.start()
+    return [child.join() or child.exitcode for child in children]
+
+assert statuses(True) == [-signal.SIGKILL]
+assert statuses(*[False] * 8) == [0] * 8
+filled = {path: status.st_ino for path, status in cache.entries()}
+assert statuses(False) == [0]
+assert {path: status.st_ino for path, status in cache.entries()} == filled
 """
 
 
 def test_processes_that_race_or_are_killed_leave_right_results(directory, tmp_path):
     (tmp_path / "fill.py").write_text(FILL)
-
-    def statuses(*roles):
-        environment = os.environ | {"IRJIT_CACHE_DIR": str(directory)}
-        commands = [[sys.executable, tmp_path / "fill.py", role] for role in roles]
-        children = [subprocess.Popen(command, env=environment) for command in commands]
-        return [child.wait(120) for child in children]
-
-    assert statuses("killed") == [-signal.SIGKILL]
-    assert statuses(*["racing"] * 8) == [0] * 8
-    filled = {path: status.st_ino for path, status in cache.entries()}
-    assert statuses("reading") == [0]
-    assert {path: status.st_ino for path, status in cache.entries()} == filled
+    environment = os.environ | {"IRJIT_CACHE_DIR": str(directory)}
+    subprocess.run([sys.executable, tmp_path / "fill.py"], env=environment, check=True, timeout=120)
 
 
 def lookup(x, index):

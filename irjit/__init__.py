@@ -34,6 +34,7 @@ _HOMES = {
     "jacobian": "irjit.derived.jacobians",
     "jacrev": "irjit.derived.jacobians",
     "vmap": "irjit.derived.mapping",
+    "extend": "irjit.extend",
     "nn": "irjit.nn",
     "optim": "irjit.optim",
     "random": "irjit.random",

@@ -11,7 +11,7 @@ import numpy as np
 from irjit.ir import ops, sizes
 from irjit.ir.graph import Graph, Node
 
-_LARGEST = 1 << 20  # Elements. Anything larger is left to run time.
+_LARGEST = 1 << 12  # Elements. Anything larger is left to run time.
 
 # Keyed by serial number, so that the entries do not keep their graph alive.
 _constant: weakref.WeakKeyDictionary[Graph, dict[int, bool]] = weakref.WeakKeyDictionary()
@@ -20,7 +20,7 @@ _values: weakref.WeakKeyDictionary[Graph, dict[int, Any]] = weakref.WeakKeyDicti
 
 def known_value(node: Node) -> np.ndarray[Any, Any] | None:
     """The node's value, which must not be written to, or None if it is known only at run time."""
-    if ops.is_fill(node) and not node.shape:
+    if node.op is ops.CONST and node.attrs["value"].shape == node.shape:
         return node.attrs["value"]
     if not _bottom_up(node, _constant, _is_constant):
         return None
@@ -40,14 +40,14 @@ def _bottom_up(root: Node, memo: Any, compute: Callable[[Node, dict[Node, Any]],
         inputs = {x: found(x) for x in node.inputs} if _can_evaluate(node) else {}
         missing = [x for x, value in inputs.items() if value is None]
         if missing and not any(value is False for value in inputs.values()):
-            pending += [node, missing[0]]
+            pending += [node, *missing]
         else:
             memo[node.graph][node.key[0]] = compute(node, inputs)
     return found(root)
 
 
 def _can_evaluate(node: Node) -> bool:
-    if node.op is ops.RESULT:
+    if node.op is ops.RESULT or node.op is ops.CONST:
         return True
     if node.op.reference is None or node.effect or node.bodies or node.op is ops.EMPTY:
         return False

@@ -100,8 +100,9 @@ def _lower(function: Any, lowering: Lowering, /, *args: Any, **kwargs: Any) -> A
         return lowering(*args, **kwargs)
     except (ValueError, TypeError, IndexError, IRError) as error:
         ours = error
-    real, again = (_real_error(function, args, kwargs, variant) for variant in (0, 1))
-    if real is not None and repr(real) == repr(again):  # so the stand-ins are not to blame
+    real = _real_error(function, args, kwargs, 0)
+    # If other stand-ins give the same error, they are not to blame for it.
+    if real is not None and repr(real) == repr(_real_error(function, args, kwargs, 1)):
         raise real.with_traceback(None)
     if isinstance(ours, type(real)) and not isinstance(ours, (Declined, TypeError)):
         raise ours.with_traceback(None)

@@ -117,8 +117,13 @@ def agrees(function, *arguments, sizes="fixed"):
     if sizes == "native":
         jitted = irjit.jit(function)
     else:
-        jitted = with_open_sizes(function, ours) if sizes == "open" else reference_jit(function)
-    actual, expected = outcome(jitted, ours), outcome(function, theirs)
+        jitted = (
+            outcome(with_open_sizes, [function, ours])
+            if sizes == "open"
+            else reference_jit(function)
+        )
+    actual = jitted if isinstance(jitted, Exception) else outcome(jitted, ours)
+    expected = outcome(function, theirs)
     assert_same(actual, expected)
     assert_same(ours, theirs)
     for graph, _ in getattr(jitted, "versions", []) if sizes != "native" else []:

@@ -8,6 +8,12 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from irjit import top_k
 
 CREATION = [
+    lambda v: np.fromfunction(lambda i, j: i * v[0] + j, (2, len(v))),
+    lambda v: np.piecewise(v, [v < 0, v > 1], [lambda x: -x, 7, np.sqrt]),
+    lambda cube: (
+        np.apply_along_axis(lambda r: r[:2] * r.sum(), 1, cube),
+        np.apply_along_axis(np.ptp, 0, cube),
+    ),
     lambda v: (
         np.zeros(v.shape),
         np.ones((2, v.size), int),

@@ -37,7 +37,7 @@ or form that a listed one lacks, runs in Python as a host call, which `explain()
 | GPU | kernel | It becomes generated kernels. |
 | | library | It calls a library routine, on the host if the device has none. |
 
-Forms that are host calls: a ufunc's `order=` and `signature=`; inverse trigonometric and
+Forms that are host calls: a ufunc's `signature=`; inverse trigonometric and
 hyperbolic functions, `unique`, `searchsorted` and `median` of complex values; `histogram` with a
 named rule for its bins; `quantile` with weights; `insert` at several places; `round(x, n)` of a
 Python float; `pow` with a modulus.
@@ -51,7 +51,7 @@ This page is written by `python tests/arrays/supported.py`.
 """
 TOPICS = {
     "Elementwise": "ufuncs pointwise",
-    "Creation": "creation",
+    "Creation": "creation callbacks",
     "Shapes and views": "views memory joining padding",
     "Indexing": "picking matrices",
     "Reductions": "reductions statistics",
@@ -85,6 +85,9 @@ TRIPLE, COMPLEX = ArrayType(np.dtype(float), (3,)), ArrayType(np.dtype(complex),
 SPECIAL = {
     type(np.mgrid).__getitem__: (np.mgrid, slice(0, 2)),
     type(np.r_).__getitem__: (np.r_, VECTOR),
+    np.apply_along_axis: (np.sum, 0, MATRIX),
+    np.fromfunction: (np.add, (2, 2)),
+    np.piecewise: (VECTOR, [FLAGS], [np.sin]),
     np.arange: (REAL, REAL),
     np.bincount: (INTS, VECTOR),
     np.choose: (INTS, MATRIX),

@@ -3,7 +3,16 @@ import itertools
 import numpy as np
 import pytest
 from arrays import supported
-from arrays.against_numpy import assert_same, both_sizes, fails, inf, nan, succeeds, table
+from arrays.against_numpy import (
+    assert_same,
+    both_sizes,
+    fails,
+    inf,
+    inputs_for,
+    nan,
+    succeeds,
+    table,
+)
 from arrays.function_tables import ERRORS, TOPICS
 from reference import reference_jit
 
@@ -18,6 +27,11 @@ def test_result_is_numpys(function, sizes):
     succeeds(function, sizes)
 
 
+@table(*CALLS[::8])
+def test_a_sample_runs_natively(function):
+    succeeds(function, "native")
+
+
 @table(*ERRORS)
 def test_error_has_numpys_type_and_words(function):
     ours, numpys = fails(function, "fixed")
@@ -27,6 +41,17 @@ def test_error_has_numpys_type_and_words(function):
 @table(*ERRORS)
 def test_error_with_run_time_sizes_has_numpys_type(function):
     fails(function, "open")
+
+
+@table(
+    lambda k: np.zeros((k << 31, k << 31)).sum(),
+    lambda m, k: np.tile(m, (k << 30, k << 30)).sum(),
+    lambda v, ints: np.repeat(v, (ints * 0 + 1) << 62).sum(),
+    lambda m, k: np.pad(m, k << 45).sum(),
+)
+def test_a_size_that_would_overflow_raises(function):
+    with pytest.raises(ValueError, match="too big"):
+        irjit.jit(function)(*inputs_for(function))
 
 
 @pytest.mark.parametrize("k", [0, 1, 4, 9, 12])

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 from arrays.against_numpy import agrees, both_sizes, fails, inf, nan, succeeds, table
@@ -77,6 +75,7 @@ def test_bad_operands_raise(function, sizes):
 
 @table(
     lambda fortran: fortran * 2,
+    lambda m: np.add(m, 1, order="F"),
     lambda fortran, m: fortran + m,
     lambda cube: np.exp(cube.transpose(1, 2, 0)),
     lambda cube: cube.T.sum(1),
@@ -90,11 +89,8 @@ def test_result_lies_in_memory_as_numpys_does(function):
 
 
 def test_a_keyword_with_no_lowering_is_not_ignored():
-    def add_in_fortran_order(x):
-        return np.add(x, 1, order="F").ravel("K"), np.var(x, 0, mean=x[:1])
+    def add_as_float32(x):
+        return np.add(x, x, signature="ff->f")
 
-    x = np.arange(6.0).reshape(2, 3)
-    with warnings.catch_warnings(action="ignore"):
-        actual = reference_jit(add_in_fortran_order)(x)
-    np.testing.assert_allclose(actual[1], add_in_fortran_order(x)[1])
-    np.testing.assert_array_equal(actual[0], add_in_fortran_order(x)[0])
+    x = np.arange(6.0)
+    np.testing.assert_array_equal(reference_jit(add_as_float32)(x), add_as_float32(x), strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,6 +34,7 @@ from irjit.ir.types import FLOAT32, FLOAT64, INDEX, DType
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 _SEQUENCES = (list, tuple)
+_TOO_BIG = "array is too big"
 
 
 def need(holds: Any) -> None:
@@ -261,7 +263,7 @@ def to_length(x: Any, message: str = "negative dimensions are not allowed") -> S
     check(at_most(0, size), ValueError, message)
     if sizes.known_le(0, size) and sizes.known_le(size, 2**60):
         return size
-    check(at_most(size, sizes.MAX_SIZE), ValueError, "array is too big")
+    check(at_most(size, sizes.MAX_SIZE), ValueError, _TOO_BIG)
     return sizes.maximum(size, 0)
 
 
@@ -275,7 +277,17 @@ def is_sequence(x: Any) -> bool:
 
 
 def to_shape(shape: Any) -> Shape:
-    return tuple(map(to_length, items(shape)))
+    return not_too_big(tuple(map(to_length, items(shape))))
+
+
+def not_too_big(shape: Shape) -> Shape:
+    """A shape made from the user's numbers, after a check that its size cannot overflow."""
+    if sizes.is_static(shape):
+        check(sizes.known_le(sizes.product(shape), sizes.MAX_SIZE), ValueError, _TOO_BIG)
+    elif len(shape) > 1 and math.prod(map(sizes.highest, shape)) > 2**56:
+        first, *others = (build.filled(n, (), FLOAT64) for n in shape)
+        check(math.prod(others, start=first) <= sizes.MAX_SIZE, ValueError, _TOO_BIG)
+    return shape
 
 
 def to_int(x: Any, use: str = "this integer argument") -> int:

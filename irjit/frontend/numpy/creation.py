@@ -34,7 +34,7 @@ from irjit.frontend.numpy.indexing import step_count
 from irjit.frontend.tracer import NumpyScalar, Traced, Tracer, from_node, from_size, laid_out
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
-from irjit.ir.sizes import Size
+from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import FLOAT64, INDEX, ArrayType
 
 
@@ -104,10 +104,9 @@ for _type in {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}:
     lowers(_type)(functools.partial(_convert, _type))
 
 
-def _new(shape: Any, fill: Any, dtype: Any, order: Any) -> Tracer:
+def _new(shape: Shape, fill: Any, dtype: Any, order: Any) -> Tracer:
     """`fill` None leaves the contents unspecified. `order` is a letter, or the axes themselves."""
-    shape, dtype = to_shape(shape), to_dtype(dtype)
-    check(sizes.lowest(sizes.product(shape)) <= sizes.MAX_SIZE, ValueError, "array is too big")
+    dtype = to_dtype(dtype)
     if not isinstance(order, tuple):
         need(order in ("C", "F", None))
         order = tuple(range(len(shape)))[:: -1 if order == "F" else 1]
@@ -125,11 +124,12 @@ def _new(shape: Any, fill: Any, dtype: Any, order: Any) -> Tracer:
 @lowers(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Tracer:
     need(fill_value is not None)
-    return _new(shape, fill_value, asarray(fill_value).dtype if dtype is None else dtype, order)
+    dtype = asarray(fill_value).dtype if dtype is None else dtype
+    return _filled(fill_value, shape, dtype, order)
 
 
 def _filled(fill: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Tracer:
-    return _new(shape, fill, dtype, order)
+    return _new(to_shape(shape), fill, dtype, order)
 
 
 def _filled_like(

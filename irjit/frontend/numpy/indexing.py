@@ -135,7 +135,7 @@ def _positive_part(size: Size) -> Size:
 
 def _from_front(bound: Size, length: Size) -> Size:
     """A slice's bound, kept far enough from the ends of int64 that no span overflows."""
-    bound = sizes.maximum(sizes.minimum(bound, _FAR), -_FAR)
+    bound = sizes.maximum(sizes.minimum(bound, length + _FAR), -length - _FAR)
     if sizes.known_le(0, bound):
         return bound
     minus_one_if_negative = sizes.maximum(sizes.minimum(bound, 0), -1)

@@ -21,6 +21,7 @@ from irjit.frontend.numpy.convert import (
     iteration_order,
     need,
     node_as,
+    not_too_big,
     operand,
     python_type,
     replaced,
@@ -41,7 +42,7 @@ from irjit.frontend.tracer import Tracer, from_size, laid_out
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node
-from irjit.ir.types import INDEX
+from irjit.ir.types import FLOAT64, INDEX
 
 _SIDES_DIFFER = (
     "all the input array dimensions except for the concatenation axis must match exactly"
@@ -264,7 +265,7 @@ def tile(A: Any, reps: Any) -> Tracer:
     a, counts = asarray(A), to_shape(reps)
     rank = max(a.ndim, len(counts))
     shape, counts = ((1,) * (rank - len(x)) + x for x in (a.sizes, counts))
-    pairs = tuple(n for pair in zip(counts, shape) for n in pair)
+    pairs = not_too_big(tuple(n for pair in zip(counts, shape) for n in pair))
     copies = build.expand(build.reshape(a.node, shape), pairs, range(0, 2 * rank, 2))
     return fresh(build.reshape(copies, tuple(k * n for k, n in zip(counts, shape))), "array")
 
@@ -286,10 +287,17 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
         count = to_length(
             repeats if python_type(repeats) else asarray(counts, INDEX).reshape(()), negative
         )
-        copies = build.expand(a.node, replaced(a.sizes, axis, a.sizes[axis], count), [axis + 1])
+        shape = not_too_big(replaced(a.sizes, axis, a.sizes[axis], count))
+        copies = build.expand(a.node, shape, [axis + 1])
         return fresh(build.reshape(copies, replaced(a.sizes, axis, a.sizes[axis] * count)))
     each = fitted(node_as(counts, INDEX), (a.sizes[axis],))
     check(everywhere(each >= 0), ValueError, negative)
+    total = build.reduce(build.cast(each, FLOAT64), [0], ew.ADD)  # which, unlike ints, cannot wrap
+    check(
+        total * (a.type.size // sizes.maximum(a.sizes[axis], 1)) <= sizes.MAX_SIZE,
+        ValueError,
+        "array is too big",
+    )
     return fresh(gather_along(a.node, _owners(each), axis))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from irjit.frontend.constants import known_value
 from irjit.frontend.numpy.convert import flat
 from irjit.frontend.tracer import Tracer, from_node
 from irjit.ir import build, ops
@@ -26,7 +27,6 @@ _DEPTH = 5  # how far back two masks are compared
 @dataclass(frozen=True, eq=False)
 class Selection:
     mask: Node
-    count: Size
     positions: Node  # of the true elements, in the flattened mask
 
     def gather(self, whole: Node) -> Node:
@@ -55,16 +55,22 @@ def selection_of(mask: Node) -> Selection:
             if _same_value(known.mask, mask, _DEPTH):
                 return known
         graph = graph.parent
+    selection = Selection(mask, _true_positions(mask))
+    recent = _recent(current_graph())
+    recent[:] = [selection, *recent[: _RECENT - 1]]
+    return selection
+
+
+def _true_positions(mask: Node) -> Node:
+    known = known_value(mask)
+    if known is not None:
+        return build.const(np.flatnonzero(known), INDEX)
     marks = build.cast(flat(mask), INDEX)
     count = ops.ASSUME(build.reduce(marks, [0], ew.ADD), bounds=(0, mask.type.size)).dim
     # Every element is written, with no branch to mispredict. The last in each slot is a true one.
     slots = ops.CUMULATIVE(marks, axis=0, combine=ew.ADD) - marks
     blank = ops.EMPTY(type=ArrayType(INDEX, (count,)))
-    positions = ops.SCATTER(blank, build.iota(marks.shape, 0), slots, combine=None)
-    selection = Selection(mask, count, positions)
-    recent = _recent(current_graph())
-    recent[:] = [selection, *recent[: _RECENT - 1]]
-    return selection
+    return ops.SCATTER(blank, build.iota(marks.shape, 0), slots, combine=None)
 
 
 def _same_value(a: Node, b: Node, depth: int) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from irjit.frontend.constants import known_value
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import (
     asarray,
@@ -28,7 +28,6 @@ from irjit.ir import build, sizes
 from irjit.ir import elementwise as ew
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
-from irjit.ir.sizes import Size
 
 
 def _above_diagonal(rows: Any, columns: Any) -> Node:
@@ -69,22 +68,24 @@ def triu(m: Any, k: Any = 0) -> Tracer:
     return np.where(_lower_mask(m, k - 1), m.dtype.type(0), m)
 
 
-def _triangle_indices(mask: Tracer) -> tuple[Tracer, ...]:
-    known = known_value(mask.node)  # A static shape is worth more than a small constant.
-    return np.nonzero(mask) if known is None else tuple(map(asarray, np.nonzero(known)))
+def _triangle_indices(function: Any, n: Any, k: Any = 0, m: Any = None) -> tuple[Tracer, ...]:
+    given = [to_size(x) for x in (n, k, n if m is None else m)]
+    if sizes.is_static(given):  # A fixed length is worth more than a small graph.
+        return tuple(map(asarray, function(*given)))
+    return np.nonzero(
+        tri(n, m, k, bool) if function is np.tril_indices else ~tri(n, m, k - 1, bool)
+    )
 
 
-lowers(np.tril_indices)(lambda n, k=0, m=None: _triangle_indices(tri(n, m, k, bool)))
-lowers(np.triu_indices)(lambda n, k=0, m=None: _triangle_indices(~tri(n, m, k - 1, bool)))
-lowers(np.tril_indices_from)(lambda arr, k=0: _triangle_indices(tri(*_matrix_shape(arr), k, bool)))
-lowers(np.triu_indices_from)(
-    lambda arr, k=0: _triangle_indices(~tri(*_matrix_shape(arr), k - 1, bool))
-)
-
-
-def _matrix_shape(arr: Any) -> tuple[Size, Size]:
+def _triangle_indices_from(function: Any, arr: Any, k: Any = 0) -> tuple[Tracer, ...]:
     rows, columns = asarray(arr).sizes
-    return rows, columns
+    return _triangle_indices(function, rows, k, columns)
+
+
+lowers(np.tril_indices)(functools.partial(_triangle_indices, np.tril_indices))
+lowers(np.triu_indices)(functools.partial(_triangle_indices, np.triu_indices))
+lowers(np.tril_indices_from)(functools.partial(_triangle_indices_from, np.tril_indices))
+lowers(np.triu_indices_from)(functools.partial(_triangle_indices_from, np.triu_indices))
 
 
 @lowers(np.diag_indices)

@@ -12,6 +12,7 @@ from irjit.frontend.numpy.convert import (
     items,
     layout,
     need,
+    not_too_big,
     operand,
     replaced,
     stored_as,
@@ -52,6 +53,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> T
         before, after = (to_length(n, "index can't contain negative values") for n in widths)
         if before == 0 and after == 0:
             continue
+        not_too_big(replaced(node.shape, axis, before + node.shape[axis] + after))
         if mode not in ("constant", "empty"):
             message = f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
             check(

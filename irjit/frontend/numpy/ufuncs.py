@@ -21,6 +21,7 @@ from irjit.frontend.numpy.convert import (
     PYTHON_NUMBERS,
     arranged,
     asarray,
+    copied,
     iteration_order,
     need,
     node_as,
@@ -121,7 +122,9 @@ def apply(
     where: Any = True,
     dtype: Any = None,
     casting: str = "same_kind",
+    order: str = "K",
 ) -> Any:
+    need(order == "K" or (order in ("C", "F") and ufunc.nout == 1 and where is True))
     need(ufunc.nin <= len(args) <= ufunc.nargs and (out is None or len(args) == ufunc.nin))
     operands = [operand(x) for x in args[: ufunc.nin]]
     outs = list(args[ufunc.nin :] or (out if isinstance(out, tuple) else [out]))
@@ -144,6 +147,8 @@ def apply(
         shape = common_shape(*map(shape_of, operands), where.sizes)
         outs = [_blank(shape, d) if x is None else x for x, d in zip(outs, dtypes[ufunc.nin :])]
     results = elementwise(formula, operands, dtypes)
+    if order != "K" and isinstance(results, Tracer):
+        results = copied(results, order=order)
     if ufunc.nout == 1:
         return assign(outs[0], results, where)
     return tuple(assign(x, result, where) for x, result in zip(outs, results, strict=True))

@@ -193,7 +193,7 @@ def cofactors(a: Node) -> Node | None:
     def cofactor(i: int, j: int) -> Node:
         if n == 2:
             return x[1 - i][1 - j] if i == j else -x[1 - i][1 - j]
-        (p, q), (r, s) = ((x[(i + u) % 3][(j + v) % 3] for v in (1, 2)) for u in (1, 2))
+        (p, q), (r, s) = ([x[(i + u) % 3][(j + v) % 3] for v in (1, 2)] for u in (1, 2))
         return p * s - q * r
 
     if n == 1:

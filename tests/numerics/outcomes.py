@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from reference import reference_jit
 
 import irjit
+from irjit.frontend.pytree import flatten
 
 
 def noise(*shape, dtype=float, seed=0):
@@ -40,3 +42,27 @@ def assert_same_outcome(function, *calls):
                 compiled(*arguments)
         else:
             assert_close(compiled(*arguments), expected)
+
+
+def assert_derivatives(function, *point):
+    """Forward mode matches finite differences, and reverse mode is its transpose.
+
+    The evaluator runs both, since it is the rules that are on trial.
+    """
+    direction = tuple(noise(*x.shape, dtype=x.dtype, seed=1) for x in point)
+    ahead, behind = (
+        flatten(function(*(x + step * v for x, v in zip(point, direction))))[0]
+        for step in (1e-6, -1e-6)
+    )
+    forward = reference_jit(lambda point, direction: irjit.jvp(function, point, direction)[1])
+    slopes, structure = flatten(forward(point, direction))
+    for slope, high, low in zip(slopes, ahead, behind, strict=True):
+        np.testing.assert_allclose(slope, (high - low) / 2e-6, rtol=1e-6, atol=1e-7)
+    weights = [noise(*x.shape, dtype=x.dtype, seed=2) for x in slopes]
+    reverse = reference_jit(lambda point, weights: irjit.vjp(function, *point)[1](weights))
+    pulled = reverse(point, structure.unflatten(weights))
+    np.testing.assert_allclose(_pairing(pulled, direction), _pairing(weights, slopes), rtol=1e-9)
+
+
+def _pairing(cotangents, tangents):
+    return sum(np.sum(c * t).real for c, t in zip(cotangents, tangents, strict=True))

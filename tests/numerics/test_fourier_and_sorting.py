@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numerics.outcomes import assert_close, assert_same_outcome, noise
+from numerics.outcomes import assert_close, assert_derivatives, assert_same_outcome, noise
 from numpy import fft
 
 import irjit
@@ -47,7 +47,7 @@ def test_derivatives_of_transforms(n):
     def forms(x, z):
         return fft.rfft(x, n), fft.irfft(z, n, axis=0), fft.fft(z, n), fft.ifft(x, norm="ortho")
 
-    irjit.check_grads(forms, [noise(2, 6), noise(4, 6, dtype="c16")])
+    assert_derivatives(forms, noise(2, 6), noise(4, 6, dtype="c16"))
 
 
 def test_batching_of_transforms_and_sorts():
@@ -57,7 +57,7 @@ def test_batching_of_transforms_and_sorts():
 
 
 def test_derivative_of_sorting():
-    irjit.check_grads(lambda x: np.sort(x, axis=0), [noise(5, 3)])
+    assert_derivatives(lambda x: np.sort(x, axis=0), noise(5, 3))
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "f4", "f8", "c16"])

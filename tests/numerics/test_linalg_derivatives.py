@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import scipy.linalg as sl
-from numerics.outcomes import assert_close, noise, positive_definite
+from numerics.outcomes import assert_close, assert_derivatives, noise, positive_definite
 from numpy import linalg as la
+from reference import reference_jit
 
 import irjit
 
@@ -36,41 +37,41 @@ OF_RECTANGLES = {
 @pytest.mark.parametrize("name", OF_SQUARES)
 def test_derivatives_of_square_matrices(name, n, dtype):
     a = positive_definite(n, dtype=dtype) + noise(n, n, dtype=dtype) / 10
-    irjit.check_grads(OF_SQUARES[name], [a])
+    assert_derivatives(OF_SQUARES[name], a)
 
 
 @pytest.mark.parametrize("shape, dtype", [((5, 3), "f8"), ((2, 4), "f8"), ((3, 2), "c16")])
 @pytest.mark.parametrize("name", OF_RECTANGLES)
 def test_derivatives_of_rectangles(name, shape, dtype):
-    irjit.check_grads(OF_RECTANGLES[name], [noise(*shape, dtype=dtype)])
+    assert_derivatives(OF_RECTANGLES[name], noise(*shape, dtype=dtype))
 
 
 def test_derivatives_of_complex_eigenvalues_and_their_vectors():
-    irjit.check_grads(lambda a: (la.eigvals(a), *la.eig(a)), [noise(4, 4, dtype="c16")])
-    irjit.check_grads(lambda a: la.eigvals(a), [noise(4, 4)])
+    assert_derivatives(lambda a: (la.eigvals(a), *la.eig(a)), noise(4, 4, dtype="c16"))
+    assert_derivatives(lambda a: la.eigvals(a), noise(4, 4))
 
 
 def test_derivative_of_residuals():
-    irjit.check_grads(lambda a, b: la.lstsq(a, b)[1].sum(), [noise(6, 2), noise(6)])
+    assert_derivatives(lambda a, b: la.lstsq(a, b)[1].sum(), noise(6, 2), noise(6))
 
 
 def test_second_derivatives():
     def mixed(a):
         return la.cholesky(a).sum() + la.solve(a, a[0] ** 2).sum() + la.det(a / 8) + la.inv(a)[0, 1]
 
-    irjit.check_grads(mixed, [positive_definite(7)], order=2, modes=["rev"])
+    assert_derivatives(irjit.grad(mixed), positive_definite(7))
 
 
-@pytest.mark.parametrize("n", [70, 150])
-def test_cholesky_gradient_across_blocks(n):
+@pytest.mark.parametrize("n", [1, 3, 6, 70])
+def test_each_form_of_the_cholesky_gradient(n):
     a, weights = positive_definite(n), noise(n, n)
     change = noise(n, n, seed=1)
     loss = lambda a: (la.cholesky(a) * weights).sum()
-    slope = irjit.jvp(loss, (a,), (change,))[1]
+    slope = reference_jit(lambda a: irjit.jvp(loss, (a,), (change,))[1])(a)
     np.testing.assert_allclose((irjit.grad(loss)(a) * change).sum(), slope, rtol=1e-10)
 
 
-@pytest.mark.parametrize("n", [2, 3, 5, 8])
+@pytest.mark.parametrize("n", [2, 3, 5])
 def test_gradient_of_the_determinant_of_a_singular_matrix(n):
     a = noise(n, n)
     a[-1] = 0

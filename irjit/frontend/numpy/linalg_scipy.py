@@ -21,7 +21,7 @@ from irjit.ir import build, linalg
 from irjit.ir import elementwise as ew
 from irjit.ir import matrices as m
 from irjit.ir.graph import Node
-from irjit.ir.types import INDEX
+from irjit.ir.types import BOOL, INDEX
 from irjit.transforms.solves import from_factors, has_zero_diagonal
 
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -82,13 +82,13 @@ def cholesky(
 @lowers("scipy.linalg.cho_factor")
 def cho_factor(
     a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
-) -> tuple[Tracer, Any]:
+) -> Any:
     """The other triangle keeps what `a` has there."""
     matrix, factor = _cholesky(a, flag(lower), check_finite)
     both = fresh(ew.SELECT(m.in_triangle(matrix.shape, flag(lower)), factor, matrix))
-    return both, lower if both.ndim == 2 else fresh(
-        build.full(lower, both.sizes[:-2], np.dtype(bool))
-    )
+    if both.ndim == 2:
+        return both, lower
+    return [both, fresh(build.full(flag(lower), both.sizes[:-2], BOOL))]
 
 
 @lowers("scipy.linalg.cho_solve")
@@ -110,11 +110,12 @@ def cho_solve(
 
 
 @lowers("scipy.linalg.lu_factor")
-def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> tuple[Tracer, Tracer]:
+def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     (matrix,) = _nodes(a, check_finite=check_finite)
     need(matrix.ndim >= 2)
     factors, pivots = linalg.LU(matrix).results
-    return fresh(factors), fresh(build.cast(pivots, np.dtype(np.int32)))
+    pair = fresh(factors), fresh(build.cast(pivots, np.dtype(np.int32)))
+    return pair if matrix.ndim == 2 else list(pair)  # as SciPy does for a stack
 
 
 @lowers("scipy.linalg.lu_solve")

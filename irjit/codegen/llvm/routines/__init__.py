@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from irjit.codegen.host import HostEmitter
-from irjit.codegen.llvm.routines import lapack, libraries, numpy_loops, small_matrices
+from irjit.codegen.llvm.routines import (
+    lapack,
+    libraries,
+    numba_functions,
+    numpy_loops,
+    small_matrices,
+)
 from irjit.codegen.loops import CallExtern
+from irjit.foreign import ops as foreign
 from irjit.ir import fourier, linalg, ordering
 from irjit.ir.graph import Node
 
@@ -17,6 +24,8 @@ def routine_for(node: Node) -> Routine | None:
     """What emits the native call for an extern, or None if it must run through Python."""
     if small_matrices.applies_to(node):
         return small_matrices.for_each_matrix
+    if node.op is foreign.CALL:
+        return numba_functions.call
     if node.op in lapack.FOR_ONE_MATRIX:
         return lapack.for_each_matrix if libraries.fortran_routine("dpotrf") else None
     if node.op is ordering.SORT or node.op is ordering.ARGSORT:

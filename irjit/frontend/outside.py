@@ -63,6 +63,8 @@ def package_of(thing: Any) -> str:
         name = thing.__module__ or type(getattr(thing, "__self__", None)).__module__
     else:
         name = "numpy" if isinstance(thing, np.ufunc) else type(thing).__module__
+    if str(name).startswith("_cython"):
+        name = "numpy" if isinstance(thing, type) else getattr(thing, "__module__", None)
     package = str(name).partition(".")[0]
     origin = getattr(sys.modules.get(package), "__file__", None)
     # A user's own `signal.py` or `code.py` is no part of the standard library.
@@ -80,7 +82,13 @@ def is_plain_class(kind: type) -> bool:
     if kind is types.SimpleNamespace:
         return True
     written_in_python = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
-    return written_in_python and not is_library(kind) and not hasattr(kind, "__del__")
+    if not written_in_python or is_library(kind) or hasattr(kind, "__del__"):
+        return False
+    try:
+        object.__new__(kind)
+    except TypeError:
+        return False
+    return True
 
 
 @dataclass(eq=False)
@@ -109,6 +117,7 @@ class Outside:
         self.places: dict[int, Place] = {}  # of the values that stand for outside objects
         self.real: dict[int, Any] = {}  # and those objects
         self.shadows: dict[int, Shadow] = {}  # by the identity of the stand-in
+        self.cleanups: list[Call] = []
         self.unread: list[Unread] = []
         self.variables: dict[Any, OutsideVariable] = {}
         self._lifted: dict[Place, Any] = {}
@@ -169,7 +178,7 @@ class Outside:
             self.guard_type(place, value)
             parts = ("data", "indices", "indptr", "shape")
             read = (self.lift(getattr(value, x), Attribute(place, x), f"{name}_{x}") for x in parts)
-            return self._standing_for(place, sparse.SparseMatrix(kind, *read), value)
+            return self._standing_for(place, sparse.compressed(kind.__name__, *read), value)
         if isinstance(value, RemoteArray):
             return self._standing_for(place, self._remote_array(value, place, name), value)
         if kind in (int, float, complex) or (
@@ -426,13 +435,23 @@ class Outside:
                 self.field(instance, name).put(self.force(value))
         return own_attributes(instance)
 
-    def object_node(self, place: Place, value: Any) -> Node:
+    def object_node(self, place: Place | Call, value: Any) -> Node:
         """The parameter through which host calls get the object at `place`."""
         key = (place, "object")
         if key not in self._lifted:
             node = self.inputs.param(Input(place, "object"), ArrayType(OBJECT), "object", value)
             self._lifted[key] = node  # type: ignore[index]
         return self._lifted[key]  # type: ignore[index]
+
+    def locked_node(self, handle: Handle) -> Node:
+        """The parameter for a random generator, whose lock is held while the graph runs."""
+        if handle.birth:
+            return self.object_node(handle.place, handle.value)
+        key: Any = (handle.place, "locked")
+        if key not in self._lifted:
+            self._lifted[key] = self.object_node(Call(_locked, (handle.place,)), handle.value)
+            self.cleanups.append(Call(_unlocked, (handle.place,)))
+        return self._lifted[key]
 
     def guards_apart(self) -> Iterator[Guard]:
         """An object that is written to must not be one of the others on a later call."""
@@ -463,6 +482,15 @@ def partial_of(function: Any, args: Any, keywords: dict[str, Any]) -> functools.
     if not callable(function):
         raise TypeError("the first argument must be callable")
     return functools.partial(function, *args, **keywords)
+
+
+def _locked(generator: np.random.Generator) -> np.random.Generator:
+    generator.bit_generator.lock.acquire()
+    return generator
+
+
+def _unlocked(generator: np.random.Generator) -> None:
+    generator.bit_generator.lock.release()
 
 
 def _is_argument(place: Place) -> bool:

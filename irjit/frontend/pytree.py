@@ -60,6 +60,8 @@ def split(tree: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
         return tuple(tree), list(tree.values())
     if tree is None:
         return (), []
+    if hasattr(kind, "split_tree"):  # a traced sparse matrix
+        return tree.split_tree()
     if dataclasses.is_dataclass(kind) and not kind.__module__.startswith("irjit."):
         names = tuple(field.name for field in dataclasses.fields(tree))
         return names, [getattr(tree, name) for name in names]
@@ -76,6 +78,8 @@ def assemble(kind: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
         return dict(zip(keys, items))
     if issubclass(kind, tuple):
         return tuple.__new__(kind, items)
+    if hasattr(kind, "assemble_tree"):
+        return kind.assemble_tree(keys, items)
     instance = kind.__new__(kind)
     for name, item in zip(keys, items):
         object.__setattr__(instance, name, item)

@@ -91,7 +91,13 @@ def _attempt(
     guards = (*outside.guards, *array_guards, *outside.guards_apart())
     inputs = tuple(outside.inputs.inputs)
     return graph, Interface(
-        len(args), tuple(kwargs), guards, inputs, results.result, results.writes, tuple(cleanups)
+        len(args),
+        tuple(kwargs),
+        guards,
+        inputs,
+        results.result,
+        results.writes,
+        (*cleanups, *outside.cleanups),
     )
 
 

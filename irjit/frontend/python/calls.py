@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from irjit.frontend import calling, lowering
+from irjit.frontend import calling, lowering, numba_calls
 from irjit.frontend.errors import NeedsValue, refuse
 from irjit.frontend.outside import class_attribute, is_library, is_plain_class, package_of
 from irjit.frontend.python import (
@@ -69,6 +69,10 @@ def call(run: Interpreter, function: Any, args: Args, kwargs: Kwargs) -> Any:
     kwargs = {name: run.outside.force(value) for name, value in kwargs.items()}
     if (own := builtins.replacement(function)) is not None:
         return run.perform(own, run, *args, **kwargs)
+    if kind is Handle and numba_calls.is_numba_function(function.value):
+        run.outside.guard_same(function.place, function.value)
+        native = functools.partial(numba_calls.call, run.state, function.value)
+        return library.call_direct(run, native, args, kwargs)
     if is_direct or _is_method_of_ours(function):
         return library.call_direct(run, function, args, kwargs)
     if isinstance(function, type) and (is_plain_class(function) or hasattr(function, "_fields")):

@@ -128,10 +128,6 @@ def _of_range(run: Interpreter, span: range | Range) -> Indexed:
 
 def _of_list(run: Interpreter, listed: Any) -> Indexed:
     length = containers.length_of_list(listed)
-    if rows_of(listed) is None:
-        is_numbers = len(listed) > _LONG_LIST and all(map(rows.scalar_type, listed))
-        if not is_numbers:
-            return Indexed(length, lambda k: get(k), lambda k: k < count())
 
     def count() -> int:
         return concrete(containers.length_of_list(listed), "the length of this list")
@@ -144,6 +140,10 @@ def _of_list(run: Interpreter, listed: Any) -> Indexed:
             refuse("a list changes its length while a loop walks it", "Use a `while` loop.")
         return get(index)
 
+    if rows_of(listed) is None:
+        is_numbers = len(listed) > _LONG_LIST and all(map(rows.scalar_type, listed))
+        if not is_numbers:
+            return Indexed(length, get, lambda k: k < count())
     return Indexed(length, get_unchanged)
 
 

@@ -231,7 +231,9 @@ class Merge(StorageMerge):
         """The items of a list, dict or set."""
         first, *others = present(values)
         if isinstance(first, list):
-            if any(map(rows_of, present(values))) or any(len(x) != len(first) for x in others):
+            if any(rows_of(x) is not None for x in present(values)) or any(
+                len(x) != len(first) for x in others
+            ):
                 return self._growing(values)
             return self._sequence(values)
         if any(list(other) != list(first) for other in others):

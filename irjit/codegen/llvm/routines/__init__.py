@@ -1,4 +1,4 @@
-"""The externs that the CPU runs natively: LAPACK, sorts and Fourier transforms."""
+"""The externs that the CPU runs natively: LAPACK, sorts, Fourier transforms and random draws."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from irjit.codegen.loops import CallExtern
 from irjit.foreign import ops as foreign
 from irjit.ir import fourier, linalg, ordering
 from irjit.ir.graph import Node
+from irjit.ir.random import DRAW
 
 Routine = Callable[[HostEmitter, CallExtern], None]
 
@@ -30,6 +31,8 @@ def routine_for(node: Node) -> Routine | None:
         return lapack.for_each_matrix if libraries.fortran_routine("dpotrf") else None
     if node.op is ordering.SORT or node.op is ordering.ARGSORT:
         return numpy_loops.sort if numpy_loops.sort_function(node) else None
+    if node.op is DRAW:
+        return random.draw if random.applies_to(node) else None
     if node.op is fourier.FFT:
         return numpy_loops.transform if all(numpy_loops.transform_loops(node)) else None
     if isinstance(node.op, linalg.Decomposition):

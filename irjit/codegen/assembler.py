@@ -201,6 +201,7 @@ class Module:
         self.features, self.fastmath = features, fastmath
         self.definitions: dict[str, str] = {}  # by name: functions and globals
         self.declarations: dict[str, str] = {}
+        self.libraries: dict[str, str] = {}  # whole modules to link in, by the function wanted
         self._constants: dict[bytes, str] = {}
 
     def constant(self, data: bytes) -> str:

@@ -9,10 +9,17 @@ from functools import reduce
 from irjit.codegen.expressions import Expressions
 from irjit.codegen.loops import Array, Expr, Storage
 from irjit.ir import elementwise as ew
-from irjit.ir import ops
+from irjit.ir import ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.source import Source
+
+
+class Straddles(Exception):
+    """`index` lies on both sides of `boundary`, where two parts of a concatenation meet."""
+
+    def __init__(self, index: Size, boundary: int) -> None:
+        self.index, self.boundary = index, boundary
 
 
 class Elements:
@@ -61,7 +68,22 @@ class Elements:
             point, rest = index[: indices[0].ndim], index[indices[0].ndim :]
             leading = (exprs.clamp(self.at(i, point), n) for i, n in zip(indices, base.shape))
             return self.at(base, (*leading, *rest))
+        if op is ops.CONCAT:
+            return self._in_one_part(node, index)
         return self._written_out(node, index)
+
+    def _in_one_part(self, node: Node, index: Shape) -> Expr:
+        axis, start = node.attrs["axis"], 0
+        for part in node.operands[:-1]:
+            end = start + part.type.shape[axis]
+            if sizes.known_lt(index[axis], end):
+                break
+            if not sizes.known_le(end, index[axis]):
+                raise Straddles(index[axis], end)
+            start = end
+        else:
+            part = node.operands[-1]
+        return self.at(part, (*index[:axis], index[axis] - start, *index[axis + 1 :]))
 
     def _reshaped(self, base: Node, shape: Shape, index: Shape) -> Expr:
         array = self.array(base)

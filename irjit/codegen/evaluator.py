@@ -6,10 +6,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from irjit.codegen import scalar, vectors
+from irjit.codegen import inlining, scalar, vectors
 from irjit.codegen.assembler import Element, Function, Value
 from irjit.codegen.expressions import MULTIPLY_ADD
 from irjit.codegen.loops import Apply, Array, Axis, Constant, Expr, Index, Load, Storage
+from irjit.foreign.ops import Inlined
 from irjit.ir import elementwise as ew
 from irjit.ir import sizes
 from irjit.ir.sizes import Size, Term, Variable
@@ -113,6 +114,9 @@ class Evaluator:
             return self.load(expr, point)
         assert isinstance(expr, Apply)
         operands = [self._known[_key(x, point)] for x in expr.operands]
+        if isinstance(expr.op, Inlined):
+            active = point.lane.active if point.lane else 1
+            return inlining.apply(self.function, expr.op, operands, active)
         if expr.op is MULTIPLY_ADD:
             return scalar.multiply_add(*operands)
         return scalar.apply(expr.op, operands, expr.dtype)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from irjit.codegen import folding, sites, vectors
+from irjit.codegen import folding, inlining, sites, vectors
 from irjit.codegen.abi import ENTRY, NativeCode
 from irjit.codegen.assembler import INT32, POINTER, Function, Local, Module, Value
 from irjit.codegen.evaluator import ORIGIN, Evaluator
@@ -133,7 +133,7 @@ class HostEmitter:
         f.label("failed")
         f.ret(f.const(1, INT32))
         f.define(ENTRY, INT32, suffix=self.attributes())
-        self.code.llvm = str(self.module)
+        self.code.llvm = inlining.linked(self.module)
         return self.code
 
     def finish(self) -> None:

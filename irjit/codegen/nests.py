@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -9,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-from irjit.codegen.elements import Elements
+from irjit.codegen.elements import Elements, Straddles
 from irjit.codegen.loops import (
     Apply,
     Array,
@@ -80,9 +81,21 @@ class NestBuilder:
         return Nest(tuple(axes.values()), writes, frozenset(axes[k] for k in folded if k in axes))
 
     def fill(self, array: Array, map: IndexMap, value_at: Callable[[Shape], Expr]) -> list[Nest]:
-        if 0 in map.shape:
-            return []
-        return [self.nest(map.shape, lambda point: Write(array, map(point), value_at(point)))]
+        """One nest, or one for each box in which the value reads a single part of what it joins."""
+        nests, boxes = [], [IndexMap.identity(map.shape)] * (0 not in map.shape)
+
+        def write_at(point: Shape) -> Write:
+            try:
+                return Write(array, map(box(point)), value_at(box(point)))
+            except Straddles as straddle:
+                boxes.extend(_cut(box, point, straddle))
+                raise
+
+        while boxes:
+            box = boxes.pop()
+            with contextlib.suppress(Straddles):
+                nests.append(self.nest(box.shape, write_at))
+        return nests
 
     def compute(self, node: Node, array: Array, map: IndexMap | None = None) -> list[Nest]:
         """Write the node's elements to `array`, or to its view `map`."""
@@ -185,6 +198,14 @@ class NestBuilder:
         index = tuple(axis.dim for axis in axes)
         saving = Nest(axes, (Write(array, index, value),), sources=nest.sources)
         return saving, self.exprs.load(array, index)
+
+
+def _cut(box: IndexMap, point: Shape, straddle: Straddles) -> list[IndexMap]:
+    (axis,) = sizes.variables(straddle.index)
+    step, first = sizes.split(straddle.index, axis)
+    k, distance = point.index(axis.dim), straddle.boundary - first
+    before = sizes.ceil_divide(distance, step) if sizes.known_lt(0, step) else distance // step + 1
+    return [box.slice(k, before, box.shape[k] - before), box.slice(k, 0, before)]
 
 
 def _may_be_overwritten(load: Load, nest: Nest) -> bool:

@@ -30,6 +30,7 @@ class Op:
     infer: Callable[..., Any]  # (*operands, **attrs) -> an ArrayType, or a tuple of them
     reference: Callable[..., Any] | None = None  # (*arrays, **attrs), with Dims as ints
     effect: bool = False  # runs once, in order, even if its result is unused
+    may_diverge: bool = False  # on operands that the program would not give it
     # (*operands, **attrs) -> the same from simpler ops, or None to keep the node.
     # Applied after differentiation, so the op's own rules see it whole.
     expand: Callable[..., Any] | None = None

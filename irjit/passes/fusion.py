@@ -18,6 +18,7 @@ TINY = 32  # elements; such an array lives in registers
 _CHEAP = 6  # cycles that may be spent again on a value to save storing it
 _DEEPEST = 60  # values inside one another in one expression
 _FREE = (ops.VIEW, ops.RESHAPE, ops.CONST, ops.EMPTY, ops.IOTA, ops.SIZE, ops.ASSUME)
+_FEWEST_FOR_PIECES = 2048  # elements of a concatenation, for its users to loop over each part
 _REPEATED = "repeated"  # the use of a value that reads its elements many times
 
 
@@ -37,9 +38,26 @@ def short_sum(node: Node) -> int | None:
     return length if isinstance(length, int) and length <= longest else None
 
 
+def _is_piecewise(node: Node) -> bool:
+    """Whether this is a concatenation, such as a roll or a padding, that need not be made."""
+    if node.op is not ops.CONCAT or len(node.operands) > 3:
+        return False
+    is_static = all(sizes.is_static(part.shape) for part in node.operands)
+    return is_static and node.type.size >= _FEWEST_FOR_PIECES
+
+
+def _can_split(node: Node) -> bool:
+    """Whether the loops over a node can be cut where the parts of an operand meet."""
+    if node.op is ops.VIEW:
+        map = node.attrs["map"]
+        drivers = (sum(stride != 0 for stride in column) for column in zip(*map.steps))
+        return not node.sizes and max(drivers, default=0) <= 1
+    return isinstance(node.op, ew.Elementwise) or node.op is ops.CONCAT
+
+
 def _own_cost(node: Node) -> float:
     """The cycles to compute one element from its operands'; infinite if it needs its own loops."""
-    if node.op in _FREE:
+    if node.op in _FREE or _is_piecewise(node):
         return 0
     if isinstance(node.op, ew.Elementwise):
         return node.op.cost
@@ -139,6 +157,7 @@ class _Chooser:
         uses: dict[Node, set[Hashable]] = defaultdict(set)  # the distinct ways it is indexed
         needed_until: dict[Node, int] = defaultdict(int)
         depth: dict[Node, int] = defaultdict(int)
+        unsplit: set[Node] = set()  # those with a user whose loops cannot be cut
         graphs = {node.graph for node in self.nodes}
         for graph in graphs:
             end = max(self.position[node] for node in _in_program_order(graph)) + 1
@@ -152,6 +171,10 @@ class _Chooser:
             too_late = self.deadline[node] < needed_until[node] and node.op is not ops.RESHAPE
             if too_late or depth[node] > _DEEPEST or (not is_free and (wasteful or not fuse)):
                 self.stored.add(node)
+            if node.op is ops.CONCAT and node in unsplit:
+                self.stored.add(node)
+            if not _can_split(node) or (node in unsplit and node not in self.stored):
+                unsplit.update(node.operands)
             if node in self.stored:
                 ways, needed_until[node], depth[node] = {node}, self.position[node], 0
             for k, x in enumerate(node.operands):

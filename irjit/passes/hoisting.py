@@ -18,7 +18,7 @@ def hoist_invariants(node: Node) -> Node | None:
 
 def _is_safe_early(node: Node) -> bool:
     """Whether it may run ahead of the loop's checks, and when the loop makes no trip."""
-    if node.effect or node.bodies or node.op is ops.ASSUME:
+    if node.effect or node.op.may_diverge or node.bodies or node.op is ops.ASSUME:
         return False
     if not all(sizes.known_le(0, size) for size in node.shape):
         return False

@@ -82,6 +82,8 @@ class ArrayProgram:
             f"{a}.cumsum({axis})",
             *(f"{a}{choice(['', '.T'])} @ {b}{choice(['', '.T'])}" for _ in range(3)),
             f"{a}.take({where}, {axis})",
+            f"{a} + np.roll({a}, {choice([1, -2])}, {axis}){choice(['', '[::-1]'])}",
+            f"np.pad({a}, 1){self.index(a)} * 2",
             f"np.concatenate([{a}, {b}], {axis})",
             f"np.stack([{a}, {a} + 1, {a} * 2], {choice([0, -1])})",
         ]

@@ -133,8 +133,8 @@ class _KernelTiler:
             kernel.extents, kernel.absorbed = {}, ()
             planners, plans, is_transposed = self._choose_plans()
         for plan, planner in zip(plans, planners):
-            for maker in pack_operands(plan, planner, self.exprs):
-                self._add_packing(maker, plan.lanes)
+            for maker, lanes in pack_operands(plan, planner, self.exprs):
+                self._add_packing(maker, lanes)
         moved = self._scratch_layout(kernel.tile, is_transposed)
         kernel.scratch_arrays = list(moved.values())
         kernel.scratch = {array.storage for array in kernel.scratch_arrays}

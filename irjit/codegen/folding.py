@@ -11,7 +11,7 @@ from irjit.codegen import scalar, vectors
 from irjit.codegen.assembler import Element, Function, Value
 from irjit.codegen.evaluator import Evaluator, Point
 from irjit.codegen.expressions import is_product
-from irjit.codegen.loops import Fold, Scan, Scatter, Write
+from irjit.codegen.loops import Fold, Nest, Scan, Scatter, Write
 from irjit.ir import elementwise as ew
 from irjit.ir.types import BOOL, DType
 
@@ -26,6 +26,21 @@ class State(NamedTuple):
 def identity_of(combine: ew.Elementwise, dtype: DType) -> np.generic:
     assert combine.identity is not None
     return np.asarray(combine.identity(dtype), dtype)[()]
+
+
+def twins(nest: Nest, write: Fold | Scan) -> list[Fold]:
+    """The folds whose results come with this one's: the maximum with its position."""
+    if not isinstance(write, Fold) or write.positions is None:
+        return []
+    plain = (w for w in nest.writes if isinstance(w, Fold) and w.positions is None)
+    return [w for w in plain if (w.value, w.combine) == (write.value, write.combine)]
+
+
+def accumulated(nest: Nest) -> list[Fold | Scan]:
+    """The writes that need an accumulator of their own."""
+    folds = [write for write in nest.writes if isinstance(write, Fold | Scan)]
+    shared = [twin for write in folds for twin in twins(nest, write)]
+    return [write for write in folds if write not in shared]
 
 
 def start(f: Function, write: Fold | Scan, lanes: int = 1) -> State:

@@ -54,7 +54,7 @@ def apply(f: Function, op: Inlined, operands: Sequence[Element], active: int | V
             for x, buffer, width in zip(operands, buffers, widths)
         ]
         vectors.store(_once(f, op, scalars), _lane(results, lane))
-    return vectors.load(results._replace(active=active))
+    return vectors.load(dataclasses.replace(results, active=active))
 
 
 def _buffer(f: Function, dtype: DType, lanes: int) -> vectors.Place:

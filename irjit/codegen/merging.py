@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from irjit.codegen.expressions import Expressions, is_product
+from irjit.codegen.expressions import Expressions
 from irjit.codegen.loops import (
     Allocate,
     Array,
@@ -29,6 +29,7 @@ from irjit.codegen.loops import (
     blocks_of,
     walk,
 )
+from irjit.codegen.nests import is_contraction
 from irjit.codegen.usage import is_effect, own_usage, usage
 from irjit.ir import sizes
 from irjit.ir.graph import Node
@@ -203,15 +204,6 @@ def is_private(row: Axis, accesses: Iterable[tuple[Array, Shape]]) -> bool:
         if varying == {row} and isinstance(step, int) and all(x == index for x in others):
             return True
     return False
-
-
-def is_contraction(nest: Nest) -> bool:
-    """A sum of products whose factors are each used again: a matmul, or a convolution."""
-    write = nest.writes[0]
-    if not isinstance(write, Fold) or not is_product(write.value) or write.combine.name != "add":
-        return False
-    kept = set(nest.axes) - nest.folded
-    return all(kept - factor.axes for factor in write.value.inputs)
 
 
 def _merge_nests(kernel: Kernel, exprs: Expressions) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import numpy as np
 
 from irjit.codegen.elements import Elements, Straddles
+from irjit.codegen.expressions import is_product
 from irjit.codegen.loops import (
     Apply,
     Array,
@@ -229,6 +230,15 @@ def _is_fixed(size: Size) -> bool:
     return all(isinstance(v, Node) for v in sizes.variables(size))
 
 
+def is_contraction(nest: Nest) -> bool:
+    """A sum of products whose factors are each used again: a matmul, or a convolution."""
+    write = nest.writes[0]
+    if not isinstance(write, Fold) or not is_product(write.value) or write.combine is not ew.ADD:
+        return False
+    kept = set(nest.axes) - nest.folded
+    return all(kept - factor.axes for factor in write.value.inputs)
+
+
 def can_merge_axes(nest: Nest, outer: Axis, inner: Axis) -> bool:
     """Whether counting `inner` on past its extent visits just what stepping `outer` would."""
     if (outer in nest.folded) != (inner in nest.folded):
@@ -249,6 +259,9 @@ def _worth_unrolling(nest: Nest, axes: dict[int, Axis]) -> list[int]:
         if points * nest.cost <= _SCALAR_COST and not (is_costly and points > 2):
             return list(extents)
         return []
+    large = [a for k, a in axes.items() if extents.get(k, math.inf) > _UNROLLED_EXTENT]
+    if is_contraction(nest) and len(set(large) - nest.folded) > 1:
+        return []  # It needs the registers for its tile.
     chosen, cost = [], nest.cost
     for before, k in reversed(list(zip([None, *axes], axes))):
         if extents.get(k, math.inf) > _UNROLLED_EXTENT or cost * extents[k] > _UNROLLED_COST:
@@ -270,5 +283,8 @@ def _fold_order(node: Node, domain: Shape, folded: Sequence[int], kept: list[int
     )
     if not is_small:
         return kept + list(folded) if order[0] in folded else order
-    is_one_product = node.op is ops.MATMUL and all(n == 1 for n in node.shape[:-2])
-    return list(folded) + kept if is_one_product and not sizes.known_lt(length, 256) else order
+    if node.op is ops.MATMUL:
+        is_shared = all(n == 1 for n in node.shape[:-2])
+    else:  # the gradient of a convolution's weights, say
+        is_shared = node.operands[0].op is ew.MUL and len(kept) > 1 and len(folded) > 1
+    return [*folded, *kept] if is_shared and not sizes.known_lt(length, 256) else order

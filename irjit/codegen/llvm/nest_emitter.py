@@ -62,7 +62,7 @@ class NestEmitter:
     def __init__(self, evaluator: Evaluator, plan: Plan, machine: Machine) -> None:
         self.evaluator, self.plan, self.nest = evaluator, plan, plan.nest
         self.function = evaluator.function
-        self.folds = [write for write in self.nest.writes if isinstance(write, Fold | Scan)]
+        self.folds = folding.accumulated(self.nest)
         self.accumulators: list[list[Accumulator]] = []  # by point, then by fold
         self.spans: dict[Axis, Span] = {}
         narrowest = min(array.dtype.itemsize for array, _ in self.nest.accesses())
@@ -120,11 +120,14 @@ class NestEmitter:
                 if isinstance(write, Fold):
                     state = accumulator.get()
                     state = folding.across_lanes(write, state) if is_across else state
-                    if self.plan.accumulates:
-                        state = folding.combine(
-                            write, folding.load(self.evaluator, write, point), state
-                        )
-                    folding.store(self.evaluator, write, state, point)
+                    self._finish(write, state, point)
+                    for twin in folding.twins(self.nest, write):
+                        self._finish(twin, State(state.value), point)
+
+    def _finish(self, write: Fold, state: State, point: Point) -> None:
+        if self.plan.accumulates:
+            state = folding.combine(write, folding.load(self.evaluator, write, point), state)
+        folding.store(self.evaluator, write, state, point)
 
     def _loop(self, depth: int, points: Points) -> None:
         if depth == len(self.plan.loops):

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from irjit.codegen import folding
 from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter
-from irjit.codegen.merging import is_contraction
-from irjit.codegen.nests import can_merge_axes
+from irjit.codegen.nests import can_merge_axes, is_contraction
 from irjit.codegen.vectors import SHUFFLED_STRIDE
 from irjit.ir import elementwise as ew
 from irjit.ir import sizes
@@ -110,11 +110,8 @@ class Planner:
     def _choose_register_tile(self, plan: Plan, vector: Axis) -> None:
         """Several registers' worth of lanes, so that their instructions overlap."""
         nest, room = self.nest, self.machine.registers * 3 // 4
-        states = sum(
-            len(w.arrays) * (1 + (w.array.dtype.kind == "c"))
-            for w in nest.writes
-            if isinstance(w, Fold | Scan)
-        )
+        folds = folding.accumulated(nest)
+        states = sum(len(w.arrays) * (1 + (w.array.dtype.kind == "c")) for w in folds)
         wide = 4 if nest.cost <= 12 else 2 if nest.cost <= 400 else 1
         wide = min(wide, max(room // max(2 * states, 1), 1) if states > 2 else wide)
         if any(isinstance(write, Scatter) for write in nest.writes) or self._moves_lanes(vector):

@@ -30,7 +30,8 @@ from irjit.codegen.loops import (
     Write,
     blocks_of,
 )
-from irjit.codegen.merging import is_contraction, is_private, is_serial
+from irjit.codegen.merging import is_private, is_serial
+from irjit.codegen.nests import is_contraction
 from irjit.codegen.usage import usage
 from irjit.ir import sizes
 from irjit.ir.sizes import Shape, Size, Variable
@@ -41,6 +42,7 @@ _CONTRACTION_ROWS = 48  # at least, to pay for streaming the other operand once 
 _LARGEST_ROW = 1 << 16  # bytes; past this, tile the next axis in
 _TASK_CYCLES = 12_000  # the least work worth handing to another core
 _MOST_TASKS = 64
+_FEW_TASKS = 16
 _TILES_IN_A_SUM = 64  # that one task adds up
 _LARGEST_PARTIAL = 1 << 12  # elements, for a fold along an inner row
 _TYPICAL_TILE = 256
@@ -151,7 +153,7 @@ class _KernelTiler:
         largest = _LARGEST_ROW * (4 if self.has_contraction and len(kernel.nests) == 1 else 1)
         for row, outer in merge_axes(kernel.nests, list(kernel.rows)).items():
             if kernel.extents:
-                are_enough = math.prod(map(estimate, kernel.extents.values())) >= _MOST_TASKS // 4
+                are_enough = math.prod(map(estimate, kernel.extents.values())) >= _FEW_TASKS
                 is_done = are_enough and (
                     len(kernel.nests) == 1 or estimate(self._row_bytes()) <= largest
                 )
@@ -269,7 +271,10 @@ class _KernelTiler:
         for plan in plans:
             for axis, step in ((plan.vector, plan.lanes), (plan.jam, plan.jammed)):
                 if axis and row in (axis, *plan.merged[axis]):
-                    unit = math.lcm(unit, step)
+                    inner = sizes.product(
+                        a.extent for a in (*plan.merged[axis], axis) if a is not row
+                    )
+                    unit = math.lcm(unit, step // math.gcd(step, *sizes.terms(inner).values()))
         budget, least = _TILE_BYTES, 1
         if any(plan.jam for plan in plans):
             budget, least = _CONTRACTION_TILE_BYTES, _CONTRACTION_ROWS
@@ -322,7 +327,9 @@ class _KernelTiler:
         if partials:
             tasks = sizes.maximum(tasks, kernel.tiles // _TILES_IN_A_SUM)
             size = sum(array.size for array in partials)
-            tasks = sizes.minimum(tasks, kernel.work // (16 * size + 1))
+            # Each task clears and adds up its own copy, which must stay a small part of the work.
+            few, many = (kernel.work // (share * size + 1) for share in (16, 128))
+            tasks = sizes.minimum(tasks, sizes.maximum(sizes.minimum(few, _FEW_TASKS), many))
         tasks = sizes.maximum(sizes.minimum(tasks, kernel.tiles), 1)
         kernel.tasks = (
             tasks - tasks % 2 if isinstance(tasks, int) and 1 < tasks < kernel.tiles else tasks

@@ -208,5 +208,4 @@ def install(patch):
     patch.setattr(device, "_connection", [])
     patch.setattr(device, "_devices", {})
     device.get_device.cache_clear()
-    state = device.get_device().state
-    state.rounds_up = state.idle_limit = 0
+    device.get_device().state.idle_limit = 0

@@ -65,9 +65,9 @@ def test_a_call_on_device_arrays_does_not_wait(simulated, many):
     assert simulated.waits == before
 
 
-def test_replayed_calls_see_new_values_and_keep_old_results(gpu, many, monkeypatch):
+def test_replayed_calls_see_new_values_and_keep_old_results(gpu, many, monkeypatch, request):
+    request.addfinalizer(irjit.cuda.release_memory)
     monkeypatch.setattr(gpu.state, "idle_limit", 2**30)
-    monkeypatch.setattr(gpu.state, "rounds_up", 1)
 
     def advance(x, rate):
         x -= rate * (x - x.mean()) / x.std()
@@ -80,8 +80,6 @@ def test_replayed_calls_see_new_values_and_keep_old_results(gpu, many, monkeypat
         assert_same(jitted(x, rate), advance(expected, rate))
     assert_same(first, expected_first)
     assert getattr(gpu.driver, "replays", 0) > replays
-    del x, first
-    irjit.cuda.release_memory()
 
 
 def test_calls_leave_no_memory_behind(simulated):

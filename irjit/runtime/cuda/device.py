@@ -50,7 +50,7 @@ class Device:
         if (major, minor) < (7, 5):
             raise CudaError(f"irjit needs compute capability 7.5; {self.name} has {major}.{minor}")
         self.gpu = Gpu(f"sm_{major}{minor}", processors)
-        self.state = immortal(frames.DEVICE(stream=driver.LEGACY_STREAM, rounds_up=True))
+        self.state = immortal(frames.DEVICE(stream=driver.LEGACY_STREAM))
         self.state.idle_limit = self.memory // _IDLE_SHARE
         self.state.context = cuda.get("cuDevicePrimaryCtxRetain", handle)
         with self.current():

@@ -33,7 +33,6 @@ DEVICE = layout(
     idle_frames=c_void_p,
     idle_bytes=c_int64,
     idle_limit=c_int64,
-    rounds_up=c_int64,
     idle_blocks=c_void_p * (64 * _STEPS),  # a list for each size
 )
 FRAME = layout(error=c_int64, status=c_void_p, mailbox=c_void_p, next=c_void_p)
@@ -133,7 +132,7 @@ def _size_class(wanted: Value) -> tuple[Value, Value]:
     shift = 64 - _STEPS.bit_length() - leading
     steps = (size - 1 >> shift) + 1
     idle = f.offset(_device(f).at("idle_blocks"), shift * _STEPS + steps, INDEX)
-    return f.select(_device(f).rounds_up.ne(0), steps << shift, wanted), idle
+    return f.select(_device(f).idle_limit > 0, steps << shift, wanted), idle
 
 
 def _define_pool(module: Module) -> None:
@@ -158,10 +157,11 @@ def _define_pool(module: Module) -> None:
         device, block = _device(f), Record(pointer, BLOCK)
         with f.when(pointer.eq(0)):
             f.leave()
-        with f.when(device.idle_bytes + block.bytes >= device.idle_limit, likely=False):
+        size, idle = _size_class(block.bytes)
+        is_full = device.idle_bytes + size >= device.idle_limit
+        with f.when(is_full | size.ne(block.bytes), likely=False):
             f.call("free_block", None, pointer)
             f.leave()
-        _, idle = _size_class(block.bytes)
         block.next = f.load(idle, POINTER)
         f.store(pointer, idle)
         device.idle_bytes += block.bytes

@@ -12,8 +12,10 @@ from irjit.codegen.lowering import lower_graph
 from irjit.codegen.merging import make_kernels
 from irjit.codegen.target import Target
 from irjit.codegen.usage import drop_unused_allocations
+from irjit.ir import ops
 from irjit.ir.graph import Graph
 from irjit.ir.verify import verify
+from irjit.passes.check_hoisting import hoist_checks
 from irjit.passes.cse import ShareSubexpressions
 from irjit.passes.dead_code import remove_dead_code
 from irjit.passes.folding import fold_constants
@@ -31,7 +33,7 @@ LOCAL_PASSES: dict[str, Callable[[], Rule]] = {
     "hoisting": lambda: hoist_invariants,
     "cse": ShareSubexpressions,
 }
-PASSES = (*LOCAL_PASSES, "dead_code", "fusion", "in_place")
+PASSES = (*LOCAL_PASSES, "check_hoisting", "dead_code", "widening", "fusion", "in_place")
 
 
 def _enabled(name: str) -> bool:
@@ -51,12 +53,23 @@ def optimize(graph: Graph, observe: Callable[[str, Graph], None] | None = None) 
             observe(name, result)
         return result
 
+    def run(name: str, apply: Callable[[Graph], Graph], given: Graph) -> Graph:
+        return done(name, apply(given)) if _enabled(name) else given
+
+    def locally(given: Graph, count: int | None = None) -> Graph:
+        return rewrite(given, [LOCAL_PASSES[name]() for name in names[:count]])
+
     names = list(filter(_enabled, LOCAL_PASSES))
     for count in range(1, len(names)) if observe else ():
-        done(names[count - 1], rewrite(graph, [LOCAL_PASSES[name]() for name in names[:count]]))
-    graph = rewrite(graph, [LOCAL_PASSES[name]() for name in names])
-    done(names[-1] if names else "expand", graph)
-    return done("dead_code", remove_dead_code(graph)) if _enabled("dead_code") else graph
+        done(names[count - 1], locally(graph, count))
+    graph = done(names[-1] if names else "expand", locally(graph))
+    if not any(node.op is ops.LOOP for node in graph.walk()):
+        return run("dead_code", remove_dead_code, graph)
+    from irjit.transforms.widening import widen_loops  # Most programs never need its imports.
+
+    graph = run("dead_code", remove_dead_code, run("check_hoisting", hoist_checks, graph))
+    widened = run("widening", widen_loops, graph)
+    return graph if widened is graph else run("dead_code", remove_dead_code, locally(widened))
 
 
 def lower(graph: Graph, target: Target) -> Program:

@@ -8,8 +8,7 @@ from functools import reduce
 
 from irjit.codegen.expressions import Expressions
 from irjit.codegen.loops import Array, Expr, Storage
-from irjit.ir import elementwise as ew
-from irjit.ir import ops, sizes
+from irjit.ir import elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.source import Source

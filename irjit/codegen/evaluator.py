@@ -11,8 +11,7 @@ from irjit.codegen.assembler import Element, Function, Value
 from irjit.codegen.expressions import MULTIPLY_ADD
 from irjit.codegen.loops import Apply, Array, Axis, Constant, Expr, Index, Load, Storage
 from irjit.foreign.ops import Inlined
-from irjit.ir import elementwise as ew
-from irjit.ir import sizes
+from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Size, Term, Variable
 from irjit.ir.types import INDEX
 

@@ -21,8 +21,7 @@ from irjit.codegen.loops import (
     Scatter,
     Write,
 )
-from irjit.ir import elementwise as ew
-from irjit.ir import sizes
+from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import BOOL, INDEX, DType
 

@@ -39,8 +39,7 @@ from irjit.ir.types import BOOL, FLOAT64, INDEX
 from irjit.passes.memory_plan import share_blocks
 
 _LARGEST_ON_STACK = 1024  # bytes of one temporary
-_STACK_BYTES = 1 << 16  # of all those too large for registers
-_LARGEST_IN_REGISTERS = 256
+_STACK_BYTES = 1 << 18  # of all of them; LLVM moves most into registers
 _LARGEST_EMBEDDED = 4096  # bytes of a constant that is written into the code
 _QUICK = 1 << 16  # rough cycles of work that needs no look for Ctrl-C, and may hold the GIL
 
@@ -173,8 +172,8 @@ class HostEmitter:
             size = nbytes[storage] = -(-(storage.size or 0) * storage.dtype.itemsize // 64) * 64
             if storage.size is None:
                 resized[storage] = span
-            elif size <= _LARGEST_IN_REGISTERS or size <= min(_LARGEST_ON_STACK, room):
-                room -= size if size > _LARGEST_IN_REGISTERS else 0
+            elif storage.size <= 1 or size <= min(_LARGEST_ON_STACK, room):
+                room -= size if storage.size > 1 else 0
                 type = f"[{storage.size * storage.dtype.itemsize} x i8]"
                 self.pointers[storage] = f.alloca(type, 64 if storage.size > 4 else 16)
             else:

@@ -287,6 +287,7 @@ class Loop:
     count: Size | None
     keep_going: Array | None  # a bool, tested before each trip
     body: list[Step]
+    carried: frozenset[Storage] = frozenset()  # what lasts from one trip to the next
 
 
 @dataclass(eq=False)

@@ -21,8 +21,7 @@ from irjit.codegen.loops import (
     Swap,
 )
 from irjit.codegen.nests import NestBuilder
-from irjit.ir import elementwise as ew
-from irjit.ir import ops, sizes
+from irjit.ir import elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, Node
 from irjit.ir.index_map import IndexMap
 from irjit.passes.fusion import is_tiny, short_sum
@@ -304,7 +303,8 @@ class _Lowerer:
             self._nodes(body)
             self._hand_over(body, [self.arrays[param] for param in params])
         keep_going = self.arrays[params[0]] if node.attrs["conditional"] else None
-        self.steps.append(Loop(self.arrays[index], node.attrs["count"], keep_going, steps))
+        carried = frozenset(self.arrays[param].storage for param in params)
+        self.steps.append(Loop(self.arrays[index], node.attrs["count"], keep_going, steps, carried))
 
     def _carry(self, loop: Node, init: Node, param: Node) -> Array | None:
         if param.shape != init.shape and not (
@@ -375,9 +375,12 @@ class _Lowerer:
             if first is not second:
                 self.steps.append(Swap(first, second))
                 swaps = {to: second if source is first else source for to, source in swaps.items()}
-        for array, storage in copies:
+        # Scalars go last, since the sizes of the arrays may be among those that they replace.
+        for array, storage in sorted(copies, key=lambda copy: not copy[0].shape):
             moved = Array.packed(storage, array.shape)
-            self.steps += [Allocate(moved)] if storage.size is None else []
+            if storage.size is None:
+                self.moving.add(storage)
+                self.steps.append(Allocate(moved))
             self.steps += self.nests.copy(array, moved)
 
 

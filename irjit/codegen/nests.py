@@ -25,8 +25,7 @@ from irjit.codegen.loops import (
     Scatter,
     Write,
 )
-from irjit.ir import elementwise as ew
-from irjit.ir import ops, sizes
+from irjit.ir import elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Shape, Size

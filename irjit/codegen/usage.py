@@ -45,6 +45,7 @@ def own_usage(step: Step, scalars: Mapping[Node, Array]) -> Usage:
         writes = {step.first, step.second}
     elif isinstance(step, Loop):
         arrays, writes, sizes = (step.keep_going,), {step.index.storage}, step.count
+        reads = {storage for storage in step.carried if storage.size != 1}
     elif isinstance(step, Branch):
         arrays = (step.predicate,)
     elif isinstance(step, Check):

@@ -171,6 +171,12 @@ class Graph:
                 yield from body.walk()
             yield node
 
+    def encloses(self, inner: Graph | None) -> bool:
+        """Whether `inner` is this graph, or nested in it."""
+        while inner is not None and inner is not self:
+            inner = inner.parent
+        return inner is self
+
     def param(
         self,
         type: ArrayType,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from irjit.ir.graph import Graph, Node
+from irjit.ir.graph import Node
 
 
 class ShareSubexpressions:
@@ -21,7 +21,7 @@ class ShareSubexpressions:
             return None
         key = (node.op, node.operands, *map(_key, node.attrs.values()))
         found = self._seen.get(key)
-        if found is not None and _encloses(found.graph, node.graph):
+        if found is not None and found.graph.encloses(node.graph):
             return found
         self._seen[key] = node
         return None
@@ -31,9 +31,3 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
     return value if isinstance(value, Hashable) else id(value)
-
-
-def _encloses(outer: Graph, inner: Graph | None) -> bool:
-    while inner is not None and inner is not outer:
-        inner = inner.parent
-    return inner is outer

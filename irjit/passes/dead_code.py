@@ -29,12 +29,13 @@ def _needed_effects(graph: Graph, stored_later: frozenset[Node], found: list[Nod
                 found.append(node)
             stored_later |= {node.operands[0]}
             continue
+        at_its_end = stored_later
         if _can_be_seen(node):
             stored_later = frozenset()
         if node.op.effect:
             found.append(node)
         for body in node.bodies:
-            _needed_effects(body, stored_later, found)
+            _needed_effects(body, at_its_end if node.op is ops.COND else stored_later, found)
 
 
 def _live_nodes(graph: Graph) -> set[Node]:

@@ -9,8 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-from irjit.ir import elementwise as ew
-from irjit.ir import ops, sizes
+from irjit.ir import elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, Node
 from irjit.ir.sizes import Size
 

@@ -9,14 +9,14 @@ from irjit.ir.graph import Node
 def hoist_invariants(node: Node) -> Node | None:
     body = node.graph
     is_loop_body = body.parent is not None and bool(body.params)
-    if not is_loop_body or any(x.graph is body for x in node.inputs) or not _is_safe_early(node):
+    if not is_loop_body or any(x.graph is body for x in node.inputs) or not is_safe_early(node):
         return None
     assert body.parent is not None
     with body.parent:
         return node.op(*node.operands, **node.attrs)
 
 
-def _is_safe_early(node: Node) -> bool:
+def is_safe_early(node: Node) -> bool:
     """Whether it may run ahead of the loop's checks, and when the loop makes no trip."""
     if node.effect or node.op.may_diverge or node.bodies or node.op is ops.ASSUME:
         return False

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from irjit.ir import build, ops, sizes
 from irjit.ir.copier import Copier
 from irjit.ir.elementwise import Elementwise
-from irjit.ir.graph import Graph, Node, Op, nested_graph
+from irjit.ir.graph import Graph, Node, Op, current_graph, nested_graph
 
 # A rule gives a node's replacement, or None. The nodes that it builds meet the rules in turn.
 Rule = Callable[[Node], Node | None]
@@ -76,13 +76,25 @@ def copy_loop(copier: Copier, loop: Node, kept: Sequence[int]) -> list[Node]:
 
 
 class _Rewriter(Copier):
+    def __init__(self) -> None:
+        super().__init__()
+        self._checked: dict[Node, Graph] = {}
+
+    def _is_settled(self, ok: Node, is_guard: bool) -> bool:
+        """Whether a check of `ok` must pass, as it is constant or has been checked on the way."""
+        if constant_of(ok) or (ok in self._checked and self._checked[ok].encloses(current_graph())):
+            return True
+        if is_guard:
+            self._checked[ok] = current_graph()
+        return False
+
     def visit(self, node: Node) -> Node | Sequence[Node]:
         operands = [self[x] for x in node.operands]
         if node.op is ops.LOOP:
             return self._loop(node, operands)
         if node.op is ops.COND and ops.is_fill(operands[0]):
             return self.inline(node.attrs["then" if constant_of(operands[0]) else "otherwise"])
-        if node.op is ops.CHECK and constant_of(operands[0]):
+        if node.op is ops.CHECK and self._is_settled(operands[0], node.attrs["guard"]):
             return ()
         if node.op.expand is not None and (expanded := self._expand(node)) is not None:
             return expanded

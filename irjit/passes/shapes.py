@@ -5,8 +5,7 @@ Types follow by themselves, since each copied node is typed afresh from its new 
 
 from __future__ import annotations
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.types import BOOL, INDEX, ArrayType
 from irjit.passes.rewriting import Rules

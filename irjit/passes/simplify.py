@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.elementwise import Elementwise
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap, splitting_map

@@ -5,9 +5,8 @@ import warnings
 
 import numpy as np
 import pytest
-from array_programs import ArrayProgram
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from compiler.array_programs import ArrayProgram
+from hypothesis import given, settings, strategies as st
 from reference import reference_jit
 
 import irjit

@@ -11,8 +11,7 @@ from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter
 from irjit.codegen.nests import can_merge_axes, is_contraction
 from irjit.codegen.vectors import SHUFFLED_STRIDE
-from irjit.ir import elementwise as ew
-from irjit.ir import sizes
+from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Size
 
 _UNKNOWN_EXTENT = 500

@@ -1,0 +1,134 @@
+"""What the CPU back end promises of its kernels: fusion, accuracy, repeatability and memory."""
+
+import numpy as np
+import pytest
+
+import irjit
+from irjit import config, pipeline
+from irjit.codegen.llvm import CpuTarget
+from irjit.codegen.loops import Kernel, walk
+from irjit.codegen.usage import lifetimes
+from irjit.ir import build, elementwise as ew
+from irjit.ir.graph import Graph
+from irjit.ir.types import FLOAT64, ArrayType
+from irjit.runtime import loader
+
+random = np.random.default_rng(0)
+
+
+def program_of(function, *shapes):
+    trace = irjit.jit(function).trace(*(irjit.spec(shape, "f4") for shape in shapes))
+    return pipeline.lower(trace.optimized, trace.target)
+
+
+def kernels(program):
+    return [step for step in walk(program.steps) if isinstance(step, Kernel)]
+
+
+def largest_temporary(program):
+    return max((s.size for s in lifetimes(program) if s.kind == "temporary"), default=0)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def layer_norm(x):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+
+
+def siblings(x):
+    return x.sum(axis=1), x.max(axis=1), x * 2
+
+
+@pytest.mark.parametrize("function", [softmax, layer_norm, siblings])
+def test_work_along_rows_is_one_kernel_with_no_full_size_temporary(function):
+    program = program_of(function, (4096, 1000))
+    assert len(kernels(program)) == 1
+    assert largest_temporary(program) <= 32 * 1000
+
+
+def test_attention_never_makes_its_matrix_of_scores():
+    shape = (4, 512, 32)
+    program = program_of(lambda q, k, v: softmax(q @ k.swapaxes(1, 2)) @ v, shape, shape, shape)
+    assert largest_temporary(program) <= 4 * 512 * 32
+
+
+def test_a_roll_is_not_made():
+    program = program_of(lambda u: np.roll(u, 1, 0) + np.roll(u, -1, 1), (300, 300))
+    assert largest_temporary(program) == 0
+
+
+def test_an_argument_is_updated_where_it_lies():
+    def step(w, g):
+        w -= 0.1 * g
+        w[0] = 0
+
+    assert largest_temporary(program_of(step, (500, 500), (500, 500))) == 0
+
+
+def test_a_stacked_output_does_not_share_memory_with_the_loops_temporaries():
+    def outputs(xs):
+        return irjit.scan(lambda _, x: (None, np.cumsum(x)[::-1].cumsum().max()), None, xs)[1] * 2
+
+    xs = random.integers(0, 5, (400, 400)).astype(float)
+    np.testing.assert_array_equal(irjit.jit(outputs)(xs), outputs(xs))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((3_000_001,), None), ((3, 1_000_001), 1), ((40, 100_001), 1), ((1_000_001, 3), 0)],
+)
+def test_a_long_sum_is_accurate(shape, axis):
+    x = np.full(shape, 0.1, np.float32)
+    exact = x.astype(np.float64).sum(axis)
+    np.testing.assert_allclose(irjit.jit(lambda x: x.sum(axis))(x), exact, rtol=2e-6)
+
+
+def test_results_have_the_same_bits_with_any_number_of_threads():
+    def mixed(x, index):
+        counts = np.zeros(10, x.dtype)
+        np.add.at(counts, index, x[:, 0])
+        return x.sum(), x.T @ x, x.std(axis=0), counts
+
+    x, index = random.standard_normal((100_000, 20), "f4"), random.integers(0, 10, 100_000)
+    compiled, found = irjit.jit(mixed), set()
+    for threads in (1, 2, 5):
+        with config.override(num_threads=threads):
+            found.add(b"".join(result.tobytes() for result in compiled(x, index)))
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 700, 33), (97, 1030, 131), (301, 600, 10), (7, 5000, 9)]
+)
+def test_a_product_is_right_for_each_layout_of_its_operands(m, k, n, dtype):
+    a, b = (random.integers(-3, 4, shape).astype(dtype) for shape in ((m, k), (k, n)))
+    for left, right in ((a, b), (np.asfortranarray(a), b), (a, np.asfortranarray(b))):
+        got = irjit.jit(lambda a, b: np.maximum(a @ b, 0) + 1)(left, right)
+        np.testing.assert_array_equal(got, np.maximum(a @ b, 0) + 1, strict=True)
+
+
+@pytest.mark.parametrize("n", [100, 100_000])
+def test_the_first_extreme_or_nan_is_found_across_lanes_and_tasks(n):
+    find = irjit.jit(lambda x: (x.argmax(), x.argmin(), x.max()))
+    for marks in ([], [n - 1], [n // 2 + 1, n // 2 + 34, n - 2]):
+        for value in (np.nan, 5, -5, -np.inf):
+            x = np.zeros(n, "f4")
+            x[marks] = value
+            np.testing.assert_array_equal(find(x), (x.argmax(), x.argmin(), x.max()))
+
+
+def test_code_grows_linearly_with_a_deep_graph():
+    def lines(nodes):
+        with Graph() as graph:
+            y = x = graph.param(ArrayType(FLOAT64, (1000,)))
+            for k in range(nodes // 4):
+                y = y * (y + k) - x
+            graph.finish([build.reduce(y, [0], ew.ADD)])
+        code = pipeline.generate(pipeline.optimize(graph), CpuTarget(loader.processor()))
+        return code.llvm.count("\n")
+
+    assert lines(10_000) < 11 * lines(1000)

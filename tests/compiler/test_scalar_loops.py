@@ -1,0 +1,120 @@
+"""Loops over single elements: which become whole-array code, and that all keep their meaning."""
+
+import numpy as np
+import pytest
+
+import irjit
+
+
+def stencil(a, b):
+    for i in range(1, a.shape[0] - 1):
+        for j in range(1, a.shape[1] - 1):
+            a[i, j] = 0.25 * (b[i - 1, j] + b[i + 1, j] + b[i, j - 1] + b[i, j + 1])
+
+
+def thresholded(a, b):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            if a[i, j] > 0.5:
+                a[i, j] = a[i, j] * 2 + j
+            elif a[i, j] < 0.1:
+                a[i, j] = -1
+
+
+def row_by_row(a, b):
+    for i in range(len(a)):
+        a[i] = b[i] - b[i].max()
+
+
+def interleaved(a, b):
+    for i in range(len(a) // 2):
+        a[2 * i, 0] = a[2 * i + 1, 0] + i
+        a[2 * i + 1, 0] = b[i, 1]
+
+
+def backwards(a, b):
+    for i in range(len(a) - 1, -1, -1):
+        a[i, 2] += b[len(a) - 1 - i, 0]
+
+
+def recurrence(a, b):
+    for i in range(1, len(a)):
+        a[i, 0] = a[i - 1, 0] + b[i, 0]
+
+
+def reads_ahead(a, b):
+    for i in range(len(a) - 1):
+        a[i + 1, 1] = 1.0
+        a[i, 0] = a[i + 1, 0] + a[i, 1]
+
+
+def overwrites_its_source(a, b):
+    for i in range(len(a)):
+        a[i] = a[i] - a[3]
+
+
+def one_element(a, b):
+    for i in range(len(a)):
+        a[0, 0] = a[0, 0] * 0.5 + b[i, 0]
+
+
+def mirrored(a, b):
+    for i in range(len(a)):
+        a[i, 0] = a[len(a) - 1 - i, 0] + 1
+
+
+def elimination(a, b):
+    for k in range(len(a)):
+        for i in range(k + 1, len(a)):
+            for j in range(k + 1, len(a)):
+                a[i, j] -= a[i, k] * a[k, j] * 0.01
+
+
+INDEPENDENT = [stencil, thresholded, row_by_row, interleaved, backwards]
+DEPENDENT = [recurrence, reads_ahead, overwrites_its_source, one_element, mirrored, elimination]
+
+
+def arguments(n):
+    return list(np.random.default_rng(n).random((2, n, n)).copy())
+
+
+def op_names(graph):
+    return [node.op.name for node in graph.walk()]
+
+
+@pytest.mark.parametrize("function", INDEPENDENT + DEPENDENT)
+def test_every_element_keeps_its_bits(function):
+    compiled = irjit.jit(function)
+    for n in (40, 23, 4):
+        wanted, got = ([x.copy() for x in arguments(n)] for _ in range(2))
+        function(*wanted)
+        compiled(*got)
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize("function", INDEPENDENT + DEPENDENT)
+def test_only_independent_trips_become_array_operations(function):
+    graph = irjit.jit(function).trace(*(x.copy() for x in arguments(40))).optimized
+    assert ("loop" in op_names(graph)) == (function in DEPENDENT)
+
+
+def shifted_sum(a, b):
+    for i in range(1, len(a)):
+        a[i] = a[i - 1] + b[i]
+
+
+def test_bounds_are_checked_once_before_the_loop():
+    graph = irjit.jit(shifted_sum).trace(irjit.spec(["n"], "f8"), irjit.spec(["m"], "f8")).optimized
+    (choice,) = (node for node in graph.nodes if node.op.name == "cond")
+    assert "check" not in op_names(choice.attrs["then"])
+    assert "check" in op_names(choice.attrs["otherwise"])
+
+
+def test_a_failed_test_runs_the_loop_up_to_its_error():
+    compiled = irjit.jit(shifted_sum)
+    compiled(np.ones(30), np.ones(40))
+    compiled(np.ones(31), np.ones(45))
+    a = np.ones(50)
+    with pytest.raises(IndexError, match="index 20 is out of bounds"):
+        compiled(a, np.ones(20))
+    np.testing.assert_array_equal(a, [*range(1, 21), *[1] * 30])

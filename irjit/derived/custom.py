@@ -69,6 +69,10 @@ class _Wrapper(functools.partial[Any]):
         self = super().__new__(cls, implementation, fun, *more)
         return self if is_tracing() else functools.update_wrapper(self, fun, updated=())
 
+    @direct
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **kwargs)
+
     def __reduce__(self) -> Any:
         return _Wrapper.__new__, (type(self), self.func, *self.args)
 
@@ -76,7 +80,6 @@ class _Wrapper(functools.partial[Any]):
 class _Custom(_Wrapper):
     implementation: Function
 
-    @direct
     def __new__(cls, fun: Function, nondiff_argnums: Sequence[int] = ()) -> Any:
         return _Wrapper.__new__(cls, cls.implementation, fun, tuple(nondiff_argnums), [])
 
@@ -187,6 +190,7 @@ def _with_vjp(fun: Function, nondiff: Any, rules: Any, /, *args: Any, **kwargs: 
     return _CustomCall(fun, nondiff, args, kwargs).apply(CUSTOM_VJP, rules, _trace_vjp)
 
 
+@direct
 class custom_jvp(_Custom):
     """A function whose derivatives, in both modes, come from a forward rule of the user's."""
 
@@ -199,6 +203,7 @@ class custom_jvp(_Custom):
         return rule
 
 
+@direct
 class custom_vjp(_Custom):
     """A function whose reverse derivative comes from a pair of rules of the user's."""
 

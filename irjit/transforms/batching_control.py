@@ -162,4 +162,4 @@ def _is_always_safe(batcher: Batcher, node: Node) -> bool:
     if node.op is ops.VIEW:
         return node.attrs["map"].fits(node.operands[0].shape)
     is_simple = isinstance(node.op, ew.Elementwise) or node.op in (ops.CONST, ops.REDUCE, ops.SIZE)
-    return is_simple and all(sizes.known_le(0, n) for n in node.shape)
+    return is_simple and not node.op.may_diverge and all(sizes.known_le(0, n) for n in node.shape)

@@ -3,13 +3,17 @@ VENV ?= .venv
 PEERS ?= .peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-oldest lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(ARGS)
+
+# On the oldest versions that pyproject.toml allows.
+test-oldest:
+	PIP_CONSTRAINT=$(CURDIR)/.ci/oldest.txt $(MAKE) test VENV=.venv/oldest
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .

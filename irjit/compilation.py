@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from irjit import config, graph_cache, pipeline
 from irjit.codegen.abi import NativeCode
 from irjit.codegen.llvm import CpuTarget
-from irjit.ir import interface as api
-from irjit.ir import ops
+from irjit.ir import interface as api, ops
 from irjit.ir.graph import Graph
 from irjit.runtime import dispatch, loader
 

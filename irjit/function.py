@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, ov
 
 from irjit import collector, config, pickling, tracebacks
 from irjit.compilation import Options, Trace
-from irjit.frontend import calling
-from irjit.frontend import trace as frontend
+from irjit.frontend import calling, trace as frontend
 from irjit.frontend.graph_calls import as_function
 from irjit.ir.graph import Graph, is_building
 from irjit.ir.interface import placements

@@ -6,6 +6,7 @@ cache of object code by LLVM text, beneath this one, still spares it the larger 
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -21,6 +22,7 @@ import numpy as np
 from irjit import config
 from irjit.codegen.abi import NativeCode
 from irjit.codegen.llvm import CpuTarget
+from irjit.codegen.sites import Raiser
 from irjit.ir.graph import Graph, Node
 from irjit.ir.source import Failure
 from irjit.runtime import cache, loader
@@ -46,11 +48,9 @@ def machine_code(
         return machine, NativeCode("", sites)
     code = generate()
     machine = loader.object_code(code.llvm, target.processor)
-    if entry and not code.symbols and all(map(dataclasses.is_dataclass, code.sites)):
-        try:
+    if entry and not code.symbols and all(type(site) is Raiser for site in code.sites):
+        with contextlib.suppress(*_UNPICKLABLE):
             entry.write(pickle.dumps((machine, code.sites)))
-        except _UNPICKLABLE:
-            pass
     return machine, code
 
 
@@ -75,7 +75,7 @@ class _ExactWriter(Writer):
         return pickle.dumps(x).hex() if type(x) is Failure else super().value(x)
 
     def line(self, node: Node) -> int | None:
-        return node.source and self.sources.setdefault(node.source, len(self.sources))
+        return self.sources.setdefault(node.source, len(self.sources)) if node.source else None
 
 
 def _describe_compiler() -> str:

@@ -19,8 +19,7 @@ from irjit.debugging.outcome import Outcome, Snapshot, difference
 from irjit.frontend import results
 from irjit.frontend.state import own_attribute
 from irjit.frontend.values import UNBOUND
-from irjit.ir import interface as api
-from irjit.ir import ops
+from irjit.ir import interface as api, ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph
 from irjit.ir.types import OBJECT

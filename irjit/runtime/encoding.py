@@ -15,8 +15,7 @@ import numpy as np
 from irjit.ir import interface as api
 from irjit.ir.source import TraceError
 from irjit.ir.types import FLOAT64, INDEX, ArrayType
-from irjit.runtime import call, cpython
-from irjit.runtime import instructions as ins
+from irjit.runtime import call, cpython, instructions as ins
 from irjit.runtime.native import WORD
 
 _UNSEEN = (-1, 0)  # the memory of a dict look-up that has not run yet

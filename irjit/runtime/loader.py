@@ -37,7 +37,10 @@ _ROOM_FOR_THE_LINKER = """
 
 # Held while compiling, so that no other thread forks a child with a compile half done.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+for _held in (llvm.ffi.lib._lock._lock, lock):  # taken last to first; llvmlite's covers freeing
+    os.register_at_fork(
+        before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release
+    )
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from irjit.compilation import Trace
-from irjit.ir import build, ops
-from irjit.ir import interface as api
+from irjit.ir import build, interface as api, ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node
 from irjit.ir.types import OBJECT

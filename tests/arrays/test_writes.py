@@ -139,3 +139,14 @@ def test_stencil_slices_of_any_size_need_no_check():
     assert not [node for node in graph.nodes if node.op is ops.CHECK]
     for n in range(5):
         np.testing.assert_array_equal(graph(n, noise(n))[0], stencil(noise(n)))
+
+
+def test_slices_with_the_same_run_time_bounds_need_no_check():
+    def product(a, b, ends):
+        return a[ends[0] : ends[1]] * b[ends[0] : ends[1]]
+
+    jitted, a = reference_jit(product), noise(6)
+    for ends in np.array([[1, 4], [-2, 9], [5, 2], [-(2**63), 2**63 - 1]]):
+        np.testing.assert_array_equal(jitted(a, -a, ends), product(a, -a, ends))
+    ((graph, _),) = jitted.versions
+    assert not [node for node in graph.nodes if node.op is ops.CHECK]

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from irjit.frontend.cell import snapshot
 from irjit.frontend.constants import known_value
 from irjit.frontend.errors import Declined, Unsupported, all_of, at_most, check, equal
+from irjit.frontend.sharing import shared
 from irjit.frontend.tracer import (
     NumpyScalar,
     NumpyValue,
@@ -212,8 +213,10 @@ def to_size(x: Any) -> Size:
         return operator.index(x.stand_in())  # raises
     node = snapshot(x.node) if isinstance(x, Tracer) else x.node
     known = known_value(node)
-    if known is not None:
-        return int(known)
+    return shared(to_size, node, lambda: _as_variable(node)) if known is None else int(known)
+
+
+def _as_variable(node: Node) -> Size:
     bounds = value_bounds(node)
     node = build.cast(node, INDEX)
     return ops.as_size(node) if bounds is None else ops.ASSUME(node, bounds=bounds).dim

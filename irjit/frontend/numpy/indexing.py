@@ -24,6 +24,7 @@ from irjit.frontend.numpy.convert import (
     to_size,
     value_bounds,
 )
+from irjit.frontend.sharing import shared
 from irjit.frontend.tracer import NumpyScalar, PythonScalar, Traced, Tracer, from_node
 from irjit.ir import build, ops, sizes
 from irjit.ir import elementwise as ew
@@ -99,14 +100,16 @@ def slice_range(part: slice, length: Size) -> tuple[Size, Size, Size]:
     # Each end is clamped on one side only, so that `[2:]` and `[1:-1]` have one length in form.
     def backwards() -> tuple[Size, Size]:
         first = (
-            length - 1 if start is None else sizes.minimum(_from_front(start, length), length - 1)
+            length - 1
+            if start is None
+            else sizes.minimum(_from_front(start, length, -1), length - 1)
         )
-        end = -1 if stop is None else sizes.maximum(_from_front(stop, length), -1)
+        end = -1 if stop is None else sizes.maximum(_from_front(stop, length, -1), -1)
         return first, step_count(first - end, -step)
 
     def forwards() -> tuple[Size, Size]:
-        first = 0 if start is None else sizes.maximum(_from_front(start, length), 0)
-        end = length if stop is None else sizes.minimum(_from_front(stop, length), length)
+        first = 0 if start is None else sizes.maximum(_from_front(start, length, 0), 0)
+        end = length if stop is None else sizes.minimum(_from_front(stop, length, 0), length)
         return first, step_count(end - first, step)
 
     rises = at_most(1, step) if not sizes.known_le(0, step) else True
@@ -133,13 +136,19 @@ def _positive_part(size: Size) -> Size:
     return sizes.maximum(size, 0)
 
 
-def _from_front(bound: Size, length: Size) -> Size:
+def _from_front(bound: Size, length: Size, least: int) -> Size:
     """A slice's bound, kept far enough from the ends of int64 that no span overflows."""
-    bound = sizes.maximum(sizes.minimum(bound, length + _FAR), -length - _FAR)
     if sizes.known_le(0, bound):
-        return bound
-    minus_one_if_negative = sizes.maximum(sizes.minimum(bound, 0), -1)
-    return bound - length * minus_one_if_negative
+        return sizes.minimum(bound, length + _FAR)
+    if sizes.known_lt(bound, 0):
+        return sizes.maximum(bound + length, -_FAR)
+    given, ends = build.size_value(bound), (least, length + least)
+
+    def clamped() -> Size:
+        node = ew.MINIMUM(ew.MAXIMUM(_wrapped(given, length), ends[0]), ends[1])
+        return ops.ASSUME(node, bounds=ends).dim
+
+    return shared(ends, given, clamped)
 
 
 def unravel_nodes(flat: Node, shape: Shape) -> list[Node]:

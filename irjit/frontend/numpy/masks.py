@@ -13,15 +13,13 @@ import numpy as np
 
 from irjit.frontend.constants import known_value
 from irjit.frontend.numpy.convert import flat
+from irjit.frontend.sharing import shared
 from irjit.frontend.tracer import Tracer, from_node
 from irjit.ir import build, ops
 from irjit.ir import elementwise as ew
-from irjit.ir.graph import Graph, Node, current_graph
+from irjit.ir.graph import Node
 from irjit.ir.sizes import Size
 from irjit.ir.types import INDEX, ArrayType
-
-_RECENT = 16  # masks that each graph remembers
-_DEPTH = 5  # how far back two masks are compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +47,7 @@ class Selected:
 
 def selection_of(mask: Node) -> Selection:
     """Equal masks share a selection, so that what they select has one size."""
-    graph: Graph | None = current_graph()
-    while graph is not None:
-        for known in _recent(graph):
-            if _same_value(known.mask, mask, _DEPTH):
-                return known
-        graph = graph.parent
-    selection = Selection(mask, _true_positions(mask))
-    recent = _recent(current_graph())
-    recent[:] = [selection, *recent[: _RECENT - 1]]
-    return selection
+    return shared(Selection, mask, lambda: Selection(mask, _true_positions(mask)))
 
 
 def _true_positions(mask: Node) -> Node:
@@ -71,20 +60,6 @@ def _true_positions(mask: Node) -> Node:
     slots = ops.CUMULATIVE(marks, axis=0, combine=ew.ADD) - marks
     blank = ops.EMPTY(type=ArrayType(INDEX, (count,)))
     return ops.SCATTER(blank, build.iota(marks.shape, 0), slots, combine=None)
-
-
-def _same_value(a: Node, b: Node, depth: int) -> bool:
-    if a is b:
-        return True
-    if not depth or a.op is not b.op or a.type != b.type:
-        return False
-    if a.op is ops.CONST:
-        return (
-            ops.is_fill(a) and a.attrs["value"].tobytes() == np.asarray(b.attrs["value"]).tobytes()
-        )
-    is_plain = isinstance(a.op, ew.Elementwise) or a.op in (ops.VIEW, ops.RESHAPE, ops.SIZE)
-    pairs = zip(a.operands, b.operands)
-    return is_plain and a.attrs == b.attrs and all(_same_value(x, y, depth - 1) for x, y in pairs)
 
 
 def select(whole: Node, selection: Selection) -> Tracer:
@@ -104,8 +79,3 @@ def selected(x: Any) -> Selected | None:
         return None
     is_whole = x.window.whole_axes == tuple(range(x.ndim))
     return found if is_whole and x.cell.value is found.value else None
-
-
-def _recent(graph: Graph) -> list[Selection]:
-    # Kept on the graph itself: a table outside it would keep it alive through these nodes.
-    return vars(graph).setdefault("recent_selections", [])

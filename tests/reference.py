@@ -10,8 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from irjit.frontend import calling, pytree
 from irjit.frontend.trace import History, trace
-from irjit.ir import interface as ir
-from irjit.ir import sizes
+from irjit.ir import interface as ir, sizes
 from irjit.ir.index_map import contiguous_strides
 from irjit.ir.verify import verify
 

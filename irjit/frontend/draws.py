@@ -14,8 +14,7 @@ from irjit.frontend.numpy.broadcasting import check_stretches, common_shape
 from irjit.frontend.numpy.convert import node_as, operand, shape_of, to_shape, to_size
 from irjit.frontend.tracer import Traced, from_node
 from irjit.frontend.values import Handle, walk
-from irjit.ir import build, random, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, random, sizes
 from irjit.ir.graph import Node
 from irjit.ir.interface import Call, Constant
 from irjit.ir.sizes import Shape

@@ -21,7 +21,7 @@ from irjit.frontend.numpy.convert import asarray
 from irjit.frontend.outside import Outside, is_library
 from irjit.frontend.results import Exporter, carry_out, changes
 from irjit.frontend.samples import Sampler
-from irjit.frontend.tracer import Traced, Tracer, from_node
+from irjit.frontend.tracer import Traced, Tracer, from_node, laid_out
 from irjit.frontend.values import Deferred, Handle, Method, Stateful, Undecided, Unread, walk
 from irjit.ir import build, ops
 from irjit.ir.graph import Node, at_source, current_source
@@ -31,6 +31,7 @@ from irjit.ir.source import Failure, Source, TraceError
 from irjit.ir.types import BOOL, INDEX, OBJECT, ArrayType, Sibling
 
 _OURS = (Traced, Undecided, Stateful, Handle, Unread, Method, functools.partial)
+WRITES_BEFORE_AN_ERROR = "writes before an error"
 _USE_CALLBACK = "Call it through irjit.callback, which takes the type of the result."
 
 
@@ -109,17 +110,30 @@ def without_values(error: Any) -> BaseException:
     return _duplicate(error.type.__new__(error.type, "(its message has run-time values)"))
 
 
+class _Keeper(Exporter):
+    """For values that stay with the caller, who may write to them."""
+
+    def array(self, array: Tracer) -> Recipe:
+        place = self.outside.places.get(id(array))
+        return self.place(place, None) if place else Call(np.array, (super().array(array),))
+
+    def container(self, value: Any) -> Recipe:
+        shadow = self.outside.shadows.get(id(value))
+        is_held = shadow is not None and id(value) in self._recipes
+        return self.place(shadow.place, None) if shadow and is_held else super().container(value)
+
+
+def emit_writes(outside: Outside) -> None:
+    """Make the writes to the outside that have come so far, ahead of an error."""
+    exporter = _Keeper(outside)
+    if writes := exporter.effects(list(changes(outside))):
+        _emit(exporter, Container(tuple, writes), (), WRITES_BEFORE_AN_ERROR)
+
+
 def emit_raise(outside: Outside, error: Any, source: Source | None) -> None:
-    """Raise from the compiled code, after making the writes to the outside that came before."""
     exporter = Exporter(outside)
-    writes = exporter.effects(list(changes(outside)))
-    with at_source(source):
-        if writes:
-            _emit(exporter, Container(tuple, writes), (), "writes before an error")
-            exporter = Exporter(outside)
-        recipe = exporter.recipe(error)
-        if hasattr(error, "__notes__"):
-            source = None
+    recipe = exporter.recipe(error)
+    source = None if hasattr(error, "__notes__") else source
 
     def make(*values: Any) -> BaseException:
         return _duplicate(carry_out(recipe, values))
@@ -311,10 +325,13 @@ def _declare(
     sampler = Sampler.of(exporter.outside)
     sizes_found = (n for leaf in leaves for n in np.shape(leaf))
     sampler.known.update(zip(nodes, (*map(np.asarray, leaves), *map(np.int64, sizes_found))))
-    return structure.unflatten(
-        from_node(node, "array") if type(leaf) is np.ndarray else rows.scalar_of(node, type(leaf))
-        for leaf, node in zip(leaves, nodes)
-    )
+    return structure.unflatten(_like(leaf, node) for leaf, node in zip(leaves, nodes))
+
+
+def _like(sample: Any, node: Node) -> Any:
+    if type(sample) is not np.ndarray:
+        return rows.scalar_of(node, type(sample))
+    return laid_out(node, range(node.ndim)[:: -1 if np.isfortran(sample) else 1])
 
 
 def _with_shape(type: ArrayType, array: Any) -> ArrayType:

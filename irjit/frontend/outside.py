@@ -154,7 +154,7 @@ class Outside:
             return self.read(
                 value, self.history.constant(value), getattr(value, "__name__", "data")
             )
-        if kind is types.MethodType and not is_library(type(value.__self__)):
+        if kind is types.MethodType and not is_library(value.__self__):
             return self._method(value, self.history.constant(value), value.__name__)
         return value
 
@@ -287,7 +287,7 @@ class Outside:
     def _method(self, value: Any, place: Place, name: str) -> Any:
         self.guard_type(place, value)
         owner = self._part(value, place, "__self__", name)
-        if isinstance(value, types.MethodType) and not is_library(type(value.__self__)):
+        if isinstance(value, types.MethodType) and not is_library(value.__self__):
             return Method(self._part(value, place, "__func__", name), owner)
         method_name = self._part(value, place, "__name__", name)
         return calling.active().get_attribute(owner, method_name)

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from irjit.frontend import pytree, rows
-from irjit.frontend.cell import Cell, View, inverse
+from irjit.frontend.cell import Cell, ConvertedCell, View, inverse
 from irjit.frontend.errors import refuse
 from irjit.frontend.outside import Outside
-from irjit.frontend.state import Storage, own_attributes, replace_contents
+from irjit.frontend.state import Storage, own_attributes, replace_contents, root
 from irjit.frontend.tracer import Traced, Tracer, from_size, nominal
 from irjit.frontend.values import (
     UNBOUND,
@@ -30,9 +30,11 @@ from irjit.frontend.values import (
     rows_of,
     walk,
 )
-from irjit.ir import build, sizes
+from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import Node
 from irjit.ir.interface import Call, Constant, Container, Output, Place, Recipe
+
+_PARTS: dict[Any, Any] = {ew.REAL: np.real, ew.IMAG: np.imag}
 
 
 class Change(NamedTuple):
@@ -178,7 +180,7 @@ class Results(Exporter):
         written = list(changes(outside))
         leaving = walk([result, *(change.value for change in written)], self._fields)
         self._leaving = {id(x): x for x in leaving}
-        self._views = Counter(x.cell for x in self._leaving.values() if type(x) is Tracer)
+        self._views = Counter(root(x.cell) for x in self._leaving.values() if type(x) is Tracer)
         self._wholes: dict[Cell, Recipe] = {}
         self.writes = self.effects(written)
         self.result = self.recipe(result)
@@ -196,7 +198,7 @@ class Results(Exporter):
         if id(value) in self.outside.places:
             return self.outside.places[id(value)]
         recipe = super()._export(value)
-        storage = self.state.find(value.cell if type(value) is Tracer else value)
+        storage = self.state.find(root(value.cell) if type(value) is Tracer else value)
         return recipe if storage is None else self._or_its_origin(value, storage, recipe)
 
     def _or_its_origin(self, value: Any, storage: Storage, recipe: Recipe) -> Recipe:
@@ -216,19 +218,25 @@ class Results(Exporter):
 
     def array(self, array: Tracer) -> Recipe:
         cell, view = array.cell, array.window
-        if cell.param is None and self._views[cell] == 1 and array.writeable:
+        if root(cell).param is None and self._views[root(cell)] == 1 and array.writeable:
             if view.whole_axes is not None:
                 return self.output(cell.value, "array", view.whole_axes)
             order = sorted(range(array.ndim), key=lambda k: -abs(nominal(view.strides[k])))
             order = _keep_still_axes(order, view.strides)
             return self.output(build.transpose(array.node, order), "array", inverse(tuple(order)))
+        return self._view(self._whole(cell), view, array.writeable)
+
+    def _whole(self, cell: Cell) -> Recipe:
         if cell not in self._wholes:
             buffer = self.outside.inputs.buffers.get(cell)
-            if buffer is None:
+            if isinstance(cell, ConvertedCell):
+                part = _PARTS.get(cell.node.op) or operator.methodcaller("view", cell.dtype)
+                self._wholes[cell] = Call(part, (self._whole(cell.source),))
+            elif buffer is None:
                 self._wholes[cell] = self.output(cell.value, "array")
             else:
                 self._wholes[cell] = Call(np.transpose, (buffer.whole, Constant(buffer.order)))
-        return self._view(self._wholes[cell], view, array.writeable)
+        return self._wholes[cell]
 
     def _view(self, base: Recipe, view: View, writeable: bool) -> Recipe:
         if view.inner is not None:

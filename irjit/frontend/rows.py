@@ -12,8 +12,7 @@ from irjit.frontend.errors import check
 from irjit.frontend.state import State
 from irjit.frontend.tracer import Traced, Tracer, from_node
 from irjit.frontend.values import Choice, Column, Rows, rows_of
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Size

@@ -13,7 +13,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from irjit.frontend.cell import Cell, Observer
+from irjit.frontend.cell import Cell, ConvertedCell, Observer
 from irjit.frontend.errors import refuse
 from irjit.frontend.values import UNBOUND
 from irjit.ir.graph import Node
@@ -128,6 +128,11 @@ class Storage(Location):
             other.aliases.add(self)
 
 
+def root(cell: Cell) -> Cell:
+    """The cell that holds what this one shows."""
+    return root(cell.source) if isinstance(cell, ConvertedCell) else cell
+
+
 def replace_contents(container: Any, contents: Any) -> None:
     container.clear()
     (container.extend if isinstance(container, list) else container.update)(contents)
@@ -150,6 +155,7 @@ class State(Observer):
         self.origins: list[Any] = []  # the outside objects that merged values may be
         self.rows = Storage(None, 0)  # stands for every item that a list holds in `Rows`
         self.spoiled: list[Storage] = []
+        self.has_written_outside = False  # to anything but an array
 
     def now(self) -> int:
         return next(self._clock)
@@ -159,6 +165,7 @@ class State(Observer):
 
     def storage(self, owner: Any, *, outside: bool = False) -> Storage:
         """The record of a cell, container or object, which is born when first mentioned."""
+        owner = root(owner) if isinstance(owner, Cell) else owner
         found = self._storages.get(id(owner))
         if found is None:
             found = self._storages[id(owner)] = Storage(owner, 0 if outside else self.now())
@@ -185,6 +192,8 @@ class State(Observer):
         location.put(value)
 
     def _note(self, location: Location) -> None:
+        if location.birth == 0 and not isinstance(getattr(location, "owner", None), Cell):
+            self.has_written_outside = True
         if self.regions:
             region = self.regions[-1]
             if location.birth < region.start and location not in region.before:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, ItemsView, Iterator, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -136,7 +136,7 @@ class Method:
 def walk(value: Any, fields: Callable[[Any], Any] = lambda instance: ()) -> Iterator[Any]:
     """`value` and all that it holds, each once. `fields` gives what other objects hold."""
     seen: set[int] = set()
-    pending = [value]
+    pending, alive = [value], []
     while pending:
         item = pending.pop()
         if id(item) in seen:
@@ -147,6 +147,9 @@ def walk(value: Any, fields: Callable[[Any], Any] = lambda instance: ()) -> Iter
             pending.extend(reversed(item))
         elif isinstance(item, dict):
             pending.extend(reversed(item.values()))
+        elif isinstance(item, (ValuesView, ItemsView)):
+            pending.extend(reversed(kept := list(item)))
+            alive.append(kept)
         elif isinstance(item, slice):
             pending.extend((item.step, item.stop, item.start))
         elif isinstance(item, Choice):

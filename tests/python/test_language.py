@@ -1,6 +1,5 @@
 """Each function has the same outcome, plain and compiled, on each of the arguments above it."""
 
-import collections
 import contextlib
 import copy
 import dataclasses
@@ -487,9 +486,9 @@ def parts_of_complex_arguments(z):
 
 @on((np.array([3, 1, 3, 2, 1, 3, 0]),))
 def queue_of_pending_work(items):
-    queue, total = collections.deque([0]), 0
+    queue, total = [0], 0
     while queue:
-        at = queue.popleft()
+        at = queue.pop(0)
         total += items[at]
         if at < 5:
             queue.append(at + 1 + int(items[at] > 2))

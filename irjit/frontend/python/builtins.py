@@ -59,6 +59,9 @@ def _table() -> dict[int, Callable[..., Any]]:
     written_in_python = {
         functools.reduce: prelude.reduce,
         map: prelude.map_,
+        operator.itemgetter: prelude.item_getter,
+        operator.attrgetter: prelude.attribute_getter,
+        np.ndarray.tolist: prelude.to_list,
         filter: prelude.filter_,
         itertools.chain: prelude.chain,
         itertools.count: prelude.count,

@@ -75,6 +75,8 @@ def call(run: Interpreter, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return library.call_direct(run, native, args, kwargs)
     if is_direct or _is_method_of_ours(function):
         return library.call_direct(run, function, args, kwargs)
+    if kind is types.FunctionType and function.__name__ in ("_replace", "_asdict", "_make"):
+        return run.adopt(run.perform(function, *args, **kwargs))  # of a named tuple
     if isinstance(function, type) and (is_plain_class(function) or hasattr(function, "_fields")):
         return _construct(run, function, args, kwargs)
     if isinstance(function, type) and issubclass(function, BaseException):

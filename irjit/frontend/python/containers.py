@@ -18,8 +18,7 @@ from irjit.frontend.outside import package_of
 from irjit.frontend.python import choices, iteration, loops, operators, prelude, text
 from irjit.frontend.tracer import NumpyValue, Traced, Tracer, concrete, from_node
 from irjit.frontend.values import Choice, Deferred, Handle, Rows, Undecided, Unread, rows_of, walk
-from irjit.ir import build, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import size_nodes
 from irjit.ir.sizes import Dim, Size
 
@@ -47,6 +46,13 @@ def changing(run: Interpreter, container: Any) -> None:
             f"this {type(container).__name__} cannot be changed by compiled code",
             "Change a copy of it, and return that.",
         )
+    if run.state.rows in storage.aliases:
+        run.state.rows.sites |= storage.sites
+        if run.state.rows.sites <= run.state.plan.static.keys():
+            refuse(
+                "a list inside a list is changed at an index that is known only at run time",
+                "Use a two-dimensional NumPy array.",
+            )
     run.state.changing(container)
 
 

@@ -18,8 +18,7 @@ from irjit.frontend.python.merge import Merge, Unmergeable, renumbered
 from irjit.frontend.python.slots import Arrival, Side
 from irjit.frontend.state import Site
 from irjit.frontend.values import DEAD, Choice
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node, at_source, current_source, nested_graph
 from irjit.ir.source import Source

@@ -21,9 +21,8 @@ from irjit.frontend.python.jumps import Jump, Kind, has_failed
 from irjit.frontend.state import Site
 from irjit.frontend.tracer import Traced, from_node
 from irjit.frontend.values import Deferred, walk
-from irjit.ir import elementwise as ew
-from irjit.ir import ops
-from irjit.ir.graph import Graph, Node, current_graph
+from irjit.ir import build, elementwise as ew, ops
+from irjit.ir.graph import Graph, Node, current_graph, nested_graph
 from irjit.ir.source import Failure, Source, TraceError
 
 Handler = Callable[[type], bool]
@@ -36,7 +35,7 @@ class Interpreter:
         self.frame: Frame = None  # type: ignore[assignment]
         self.node: Any = None  # the syntax that is being run
         self.entry: Source | None = None  # stands in until there is a frame
-        self.depth = 0
+        self.depth = self._called_back = 0
         self.handlers: list[Handler] = []
         self.loop_sites: dict[Graph, Site] = {}
         self.unrolled = self.calls = 0
@@ -111,7 +110,7 @@ class Interpreter:
 
     def perform(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call real code on the program's behalf. What it raises, the program raises."""
-        previous, self._catching = self._catching, current_graph() if self.handlers else None
+        previous, self._catching = self._catching, current_graph()
         try:
             return function(*args, **kwargs)
         except (TraceError, ops.IRError, RecursionError, MemoryError, NameError, AssertionError):
@@ -140,6 +139,8 @@ class Interpreter:
             result.update({key: self.adopt(item) for key, item in self.state.made(result).items()})
         elif type(result) in (set, functools.partial):
             self.state.made(result)
+        elif hasattr(result, "split_tree"):
+            pass  # A sparse matrix holds nothing but traced values.
         elif not isinstance(result, type) and (level := pytree.split(result)) is not None:
             self.state.made(result)
             for name, item in zip(*level):
@@ -156,6 +157,8 @@ class Interpreter:
             jump(Kind.RAISE, source, error)
         previous, self._catching = self._catching, None
         try:
+            if self.state.has_written_outside and not self._called_back:
+                host.emit_writes(self.outside)
             host.emit_raise(self.outside, error, source)
         finally:
             self._catching = previous
@@ -167,8 +170,10 @@ class Interpreter:
             return node
         ok, *values = node.operands
         failure, site = node.attrs["failure"], self.site()
-        kinds = _kinds_raised(failure, len(values))
+        kinds = _kinds_raised(failure, len(values)) if self.handlers else []
         if not any(map(self.is_handled, kinds)):
+            if self.state.has_written_outside and node.graph is self._catching is self._own_graph():
+                self._write_if_failing(ok)
             return node
         if node.graph is not self._catching:
             raise host.uncatchable(kinds[0])
@@ -180,6 +185,18 @@ class Interpreter:
         self._catching = current_graph()
         return ok
 
+    def _own_graph(self) -> Graph | None:
+        """The open graph, unless a transform is going to rewrite it."""
+        return None if self._called_back else current_graph()
+
+    def _write_if_failing(self, ok: Node) -> None:
+        """Writes to the outside wait for the end of the call, which a failing check never reaches."""
+        bodies = [nested_graph(), nested_graph()]
+        with bodies[1]:
+            host.emit_writes(self.outside)
+        if bodies[1].last_effect is not None:
+            build.join_branches(ok, bodies, [[], []])
+
     def get_attribute(self, value: Any, name: str) -> Any:
         return attributes.get(self, value, name)
 
@@ -190,12 +207,14 @@ class Interpreter:
         """A call from irjit's own code, which no jump may cross."""
         function = self.outside.library_value(function)
         previous, self._catching = self._catching, None
+        self._called_back += 1
         try:
             with self.handled_by([]):
                 given = self.adopt(tuple(args)), self.adopt(dict(kwargs))
                 outcome = self.flow.collect(lambda: calls.call(self, function, *given))
         finally:
             self._catching = previous
+            self._called_back -= 1
         if has_failed(outcome):
             raise _Certain(host.without_values(outcome.value), outcome.target)
         return self.opened(outcome.value)

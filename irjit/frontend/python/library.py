@@ -6,7 +6,8 @@ import contextlib
 import functools
 import types
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 IDLE_CONTEXTS = (np.errstate, warnings.catch_warnings, contextlib.nullcontext)
 _NUMERIC = {"numpy", "scipy"}
 _PURE = {*_NUMERIC, "math", "cmath", "operator", "_operator", "statistics", "itertools", "numbers"}
-_PURE |= {"string", "re", "typing", "fractions", "decimal", "collections", "bisect", "_bisect"}
+_PURE |= {"string", "re", "typing", "fractions", "decimal", "_bisect"}
 _PURE_BUILTINS = {abs, ascii, bin, bool, bytes, chr, complex, divmod, float, frozenset, hash, hex}
 _PURE_BUILTINS |= {
     int,
@@ -63,6 +64,8 @@ def call(run: Interpreter, function: Any, args: tuple[Any, ...], kwargs: dict[st
     name = getattr(function, "__name__", None) or operators.type_of(owner).__name__
     if function is np.errstate and {"raise", "call"} & set(kwargs.values()):
         refuse("compiled code cannot raise floating-point errors", "Test with np.isfinite instead.")
+    if name == "shuffle" and list in map(type, args):
+        refuse("`shuffle` cannot be compiled for a list", "Use a NumPy array.")
     if host.is_random(owner.value if type(owner) is Handle else owner):
         draw = lambda given, named: draws.draw(run, function, given, named)
         return choices.settled_call(run, draw, choices.for_library((args, kwargs)))
@@ -77,7 +80,11 @@ def call(run: Interpreter, function: Any, args: tuple[Any, ...], kwargs: dict[st
             f"`{name}` is not a function that irjit can compile or knows to be safe to call",
             "Call it outside the compiled function, or through irjit.callback.",
         )
+    if name.startswith(("insort", "delitem", "iconcat")) and list in map(type, args):
+        refuse(f"`{name}` cannot be compiled for a list", "Use a NumPy array.")
     if package in _NUMERIC and name.startswith(_HAS_EFFECTS):
+        if owner is not function:
+            _refuse_change(function)
         return host.report(run.outside, function, args, kwargs)
     if (
         package in _NUMERIC
@@ -88,7 +95,13 @@ def call(run: Interpreter, function: Any, args: tuple[Any, ...], kwargs: dict[st
     is_pure = is_pure and not name.startswith(_READS_FILES) and type(owner) is not Handle
 
     def settled(args: Any, kwargs: Any) -> Any:
-        return _call_settled(run, function, args, kwargs, package in _NUMERIC, is_pure)
+        result = _call_settled(run, function, args, kwargs, package in _NUMERIC, is_pure)
+        if package in _NUMERIC and owner is not function and not isinstance(owner, np.ufunc):
+            if result is None or result is owner:
+                _refuse_change(function)
+        if isinstance(result, Iterator):
+            return iteration.Cursor(run, iteration.indexed(run, result), type(result))  # type: ignore[arg-type]
+        return result
 
     def prepared(args: Any, kwargs: Any) -> Any:
         convert = functools.partial(_for_library, run, package in _NUMERIC)
@@ -96,6 +109,13 @@ def call(run: Interpreter, function: Any, args: tuple[Any, ...], kwargs: dict[st
         return choices.settled_call(run, settled, given)
 
     return choices.settled_call(run, prepared, (args, kwargs))
+
+
+def _refuse_change(method: Any) -> NoReturn:
+    refuse(
+        f"`{method.__name__}` changes an object of a library's, which compiled code cannot do",
+        "Call it outside the compiled function, or through irjit.callback.",
+    )
 
 
 def _owner(function: Any, args: tuple[Any, ...]) -> Any:

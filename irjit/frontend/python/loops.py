@@ -15,8 +15,7 @@ from irjit.frontend.python.slots import Arrival, Side, Trips
 from irjit.frontend.state import Location, Site
 from irjit.frontend.tracer import Traced, Tracer
 from irjit.frontend.values import DEAD, Choice
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, Node, at_source, current_graph, current_source, size_nodes
 from irjit.ir.sizes import Size
 from irjit.ir.source import TraceError
@@ -50,15 +49,20 @@ class Loop:
 def run_loop(run: Interpreter, loop: Loop, go: Any = True) -> Any:
     """Trace the loop, whose first trip happens if `go`, and give how it ended."""
     outcome: Any = Jump(Kind.END, loop, go)
-    count = loop.count
-    is_short = isinstance(count, int) and (
-        count <= 1 or (count <= loop.short and count * run.copies <= max(SHORT_NEST, loop.short))
-    )
-    if go is False or (count is not None and sizes.known_le(count, 0) and not loop.has_more):
+    is_empty = loop.count is not None and sizes.known_le(loop.count, 0) and not loop.has_more
+    if go is False or is_empty:
         return outcome
-    if is_short or loop.has_more or loop.site in run.state.plan.static:
+    if loop.has_more or loop.site in run.state.plan.static:
+        return _unroll(run, loop, outcome)
+    if isinstance(loop.count, int) and is_unrolled(run, loop):
         return _unroll(run, loop, outcome)
     return _Stage(run, loop, 0).trace(outcome)
+
+
+def is_unrolled(run: Interpreter, loop: Loop) -> bool:
+    """Whether a loop of constant length is short enough to be written out."""
+    count: Any = loop.count
+    return count <= 1 or (count <= loop.short and count * run.copies <= max(SHORT_NEST, loop.short))
 
 
 def _goes_on(outcome: Any, loop: Loop) -> Node | bool:

@@ -31,8 +31,7 @@ from irjit.frontend.values import (
     Stateful,
     rows_of,
 )
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Size
 from irjit.ir.types import INDEX

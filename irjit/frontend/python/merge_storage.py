@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from irjit.frontend import pytree
-from irjit.frontend.cell import Cell, View
+from irjit.frontend.cell import Cell, ConvertedCell, View
 from irjit.frontend.errors import NeedsValue
 from irjit.frontend.outside import Outside
 from irjit.frontend.python.slots import Arrival, Side, Slot, Slots, Trips
@@ -91,6 +91,9 @@ class StorageMerge(Slots):
             if all(x.window.inner is None for x in some) or self.is_exact:
                 return self._view(arrays, lambda arrival: first.cell)
         axes = {x.window.whole_axes for x in some}
+        if self.is_exact and any(isinstance(x.cell, ConvertedCell) for x in some):
+            nodes = [self.trips.index] if self.trips else []
+            raise NeedsValue(nodes, "the path on which an array is part of one of another dtype")
         if self.is_exact or (len(axes) == 1 and None not in axes):
             cells = [DEAD if x is DEAD else x.cell for x in arrays]
             cell = self._once(tuple(map(id, cells)), lambda: self._cell(arrays, whole=True))
@@ -153,8 +156,13 @@ class StorageMerge(Slots):
     def _cell(self, arrays: Sequence[Any], *, whole: bool) -> Builder:
         """A new cell for the arrays' `whole` cells, or else for just what they show."""
 
+        def held(cell: Cell, side: Side) -> Node:
+            if isinstance(cell, ConvertedCell):
+                return cell.decode(held(cell.source, side))
+            return side.read(self.state.storage(cell))
+
         def node(array: Tracer, side: Side) -> Node:
-            value = side.read(self.state.storage(array.cell))
+            value = held(array.cell, side)
             return value if whole else array.window.read(value)
 
         pairs = list(zip(arrays, self.sides))

@@ -138,6 +138,10 @@ def _on_arrays(run: Interpreter, function: Any, *operands: Any) -> Any:
         return host.call(run.outside, function, operands, {})
 
 
+def _array_contains(array: Any, item: Any) -> Any:
+    return lowering.call(operator.contains, array, item)
+
+
 def _users_results(run: Interpreter, function: Any, operands: tuple[Any, ...]) -> Any:
     name = function.__name__.strip("_")
     attempts = [(f"__{name}__", operands)]
@@ -204,7 +208,7 @@ def contains(run: Interpreter, container: Any, item: Any) -> Node | bool:
         found = run.call(run.get_attribute(container, "__contains__"), item)
     elif type(container) is Tracer:
         found = choices.settled_call(
-            run, functools.partial(_on_arrays, run, operator.contains), (container, item)
+            run, functools.partial(_on_arrays, run, _array_contains), (container, item)
         )
     elif isinstance(container, (dict, set, frozenset)) and rows.scalar_type(item):
         numbers = (key for key in container if rows.scalar_type(key))

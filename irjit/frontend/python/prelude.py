@@ -127,6 +127,24 @@ def apply_along_axis(function: Any, axis: int, array: Any, args: Any, kwargs: An
     return np.moveaxis(stacked, tuple(range(-added, 0)), tuple(range(axis, axis + added)))
 
 
+def to_list(array: Any) -> Any:
+    if not array.ndim:
+        return array.item()
+    return [to_list(part) for part in array]
+
+
+def item_getter(*keys: Any) -> Any:
+    return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple(owner[key] for key in keys)
+
+
+def attribute_getter(*paths: str) -> Any:
+    def get(owner: Any) -> Any:
+        values = [reduce(getattr, path.split("."), owner) for path in paths]
+        return values[0] if len(paths) == 1 else tuple(values)
+
+    return get
+
+
 def unchanged(function: Any) -> Any:
     return function
 

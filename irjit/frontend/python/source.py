@@ -18,6 +18,7 @@ Definition = ast.FunctionDef | ast.Lambda
 _IGNORED = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP"}
 _found: dict[tuple[str, types.CodeType], Definition] = {}
 _MOST_FOUND = 4096
+_SUBJECT = "the subject of match"
 
 
 def definition_of(code: types.CodeType, namespace: dict[str, Any]) -> Definition | None:
@@ -51,6 +52,8 @@ def _index(text: str) -> dict[tuple[str, int], tuple[list[Definition], list[type
             pending = [compile(text, "", "exec", flags, dont_inherit=True)]
     except (SyntaxError, ValueError):
         return {}
+    if "match" in text and "case " in text:
+        tree = ast.fix_missing_locations(_MatchAsIf().visit(tree))
     index: dict[tuple[str, int], tuple[list[Definition], list[types.CodeType]]] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Lambda):
@@ -63,6 +66,35 @@ def _index(text: str) -> dict[tuple[str, int], tuple[list[Definition], list[type
         pending += [x for x in code.co_consts if isinstance(x, types.CodeType)]
         index.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
     return index
+
+
+class _MatchAsIf(ast.NodeTransformer):
+    """Rewrites a `match` whose patterns are constants or `_`."""
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        self.generic_visit(node)
+        chain: list[ast.stmt] = []
+        for case in reversed(node.cases):
+            test = self._test(case.pattern)
+            if test is None:
+                return node
+            test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
+            chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]
+        subject = ast.Assign([ast.Name(_SUBJECT, ast.Store())], node.subject)
+        return [ast.copy_location(subject, node), *chain]
+
+    def _test(self, pattern: ast.pattern) -> ast.expr | None:
+        subject = ast.Name(_SUBJECT, ast.Load())
+        match pattern:
+            case ast.MatchValue(value):
+                return ast.Compare(subject, [ast.Eq()], [value])
+            case ast.MatchSingleton(constant):
+                return ast.Compare(subject, [ast.Is()], [ast.Constant(constant)])
+            case ast.MatchAs(None, None):
+                return ast.Constant(True)
+            case ast.MatchOr(patterns) if all(tests := [self._test(x) for x in patterns]):
+                return ast.BoolOp(ast.Or(), [test for test in tests if test])
+        return None
 
 
 def _search(code: types.CodeType, text: str) -> Definition | None:

@@ -12,6 +12,7 @@ from irjit.codegen.llvm.routines import (
     numpy_loops,
     small_matrices,
 )
+from irjit.codegen.llvm.routines import random
 from irjit.codegen.loops import CallExtern
 from irjit.foreign import ops as foreign
 from irjit.ir import fourier, linalg, ordering

@@ -106,12 +106,13 @@ class Expressions:
         *,
         replace: Callable[[Load], Expr | None] = lambda load: None,
         relocate: Relocate = lambda array, index: (array, index),
+        rename: Callable[[Any], Size | None] = lambda axis: None,
     ) -> Nest:
         """The nest with some loads replaced, and with its accesses moved to other arrays."""
         new: dict[Expr, Expr] = {}
 
         def resized(size: Size) -> Size:
-            return sizes.substitute(size, lambda v: self.size(new[v]) if v in new else None)
+            return sizes.substitute(size, lambda v: self.size(new[v]) if v in new else rename(v))
 
         def moved(array: Array, index: Shape) -> tuple[Array, Shape]:
             return relocate(array, tuple(map(resized, index)))

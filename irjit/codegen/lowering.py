@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from irjit.codegen.elements import Elements
 from irjit.codegen.expressions import Expressions
@@ -20,7 +21,7 @@ from irjit.codegen.loops import (
     Storage,
     Swap,
 )
-from irjit.codegen.nests import NestBuilder
+from irjit.codegen.nests import NestBuilder, stale_loads
 from irjit.ir import elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, Node
 from irjit.ir.index_map import IndexMap
@@ -215,17 +216,14 @@ class _Lowerer:
 
     def _update(self, node: Node) -> Array:
         base = node.operands[0]
-        array = self._overwrite(base, node, node)
-        borders = (
-            None if array or node.op is ops.SCATTER else _borders(node.attrs["map"], base.shape)
-        )
-        if borders is not None:
-            array = self._new(node)
+        borders = None if node.op is ops.SCATTER else _borders(node.attrs["map"], base.shape)
+        is_rewrite = borders is not None and self._is_better_anew(node)
+        array = None if is_rewrite else self._overwrite(base, node, node)
+        if not array and borders is not None:
+            array, old_at = self._new(node), partial(self.elements.at, base)
             for box in borders if base.op is not ops.EMPTY else ():
-                self.steps += self.nests.fill(
-                    array, box, lambda at: self.elements.at(base, box(at))
-                )  # noqa: B023
-            self.steps.append(self.nests.update(node, array, lambda at: self.elements.at(base, at)))
+                self.steps += self.nests.fill(array, box, old_at, at_target=True)
+            self.steps.append(self.nests.update(node, array, old_at))
             return array
         target = array or self._computed(base)
         if node.op is ops.SCATTER:
@@ -234,6 +232,19 @@ class _Lowerer:
             nest = self.nests.update(node, target, lambda at: self.elements.exprs.load(target, at))
         self._add_in_place(nest)
         return target
+
+    def _is_better_anew(self, node: Node) -> bool:
+        """Whether a stencil's sweep should fill a new array, and not a temporary to copy back."""
+        base, value = node.operands
+        if base not in self.arrays or not sizes.known_le(4 * base.type.size, 5 * value.type.size):
+            return False
+        old = self.arrays[base]
+        if old.storage.kind == "argument" and (not node.graph.parent or node.graph.last_effect):
+            return False
+        if value in self.stored:
+            return value.graph is node.graph and base in self.liveness.leaves(value.operands)
+        nest = self.nests.update(node, old, partial(self.elements.at, base))
+        return any(len(load.axes) == len(nest.axes) for load in stale_loads(nest))
 
     def _add_in_place(self, nest: Nest) -> None:
         for part in self.nests.without_overlap(nest):

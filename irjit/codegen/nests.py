@@ -35,6 +35,7 @@ WriteAt = Callable[[Shape], Write]
 
 _SCALAR_EXTENT, _SCALAR_COST = 6, 1500  # a nest this small becomes straight-line code
 _UNROLLED_EXTENT, _UNROLLED_COST = 4, 400  # an axis this short is unrolled inside other loops
+_LONG_FOLD = 128  # steps, enough to share among threads
 _COSTLY_OP = 10  # cycles; even three of these are better done as one vector
 _LARGEST_PARTIAL = 1 << 15  # elements in a fold's result, for each thread to keep a copy
 
@@ -80,13 +81,23 @@ class NestBuilder:
         writes = tuple(map(write_at, itertools.product(*choices)))
         return Nest(tuple(axes.values()), writes, frozenset(axes[k] for k in folded if k in axes))
 
-    def fill(self, array: Array, map: IndexMap, value_at: Callable[[Shape], Expr]) -> list[Nest]:
-        """One nest, or one for each box in which the value reads a single part of what it joins."""
+    def fill(
+        self,
+        array: Array,
+        map: IndexMap,
+        value_at: Callable[[Shape], Expr],
+        at_target: bool = False,
+    ) -> list[Nest]:
+        """Fill a view of `array`. `value_at` takes the view's index, or `at_target` the array's.
+
+        There is a nest for each box in which the value reads a single part of what it joins.
+        """
         nests, boxes = [], [IndexMap.identity(map.shape)] * (0 not in map.shape)
 
         def write_at(point: Shape) -> Write:
             try:
-                return Write(array, map(box(point)), value_at(box(point)))
+                index = map(box(point))
+                return Write(array, index, value_at(index if at_target else box(point)))
             except Straddles as straddle:
                 boxes.extend(_cut(box, point, straddle))
                 raise
@@ -179,13 +190,13 @@ class NestBuilder:
 
     def without_overlap(self, nest: Nest) -> Iterator[Nest]:
         """Nests with the outcome of `nest` even where it reads what other points of it write."""
-        stale = [load for load in nest.loads if _may_be_overwritten(load, nest)]
+        stale = stale_loads(nest)
         if any(len(load.axes) == len(nest.axes) for load in stale):
             values = [self._saved(write.value, nest) for write in nest.writes]
             yield from (first for first, _ in values)
             writes = (dataclasses.replace(w, value=x) for w, (_, x) in zip(nest.writes, values))
             nest = dataclasses.replace(nest, writes=tuple(writes))
-            stale = [load for load in nest.loads if _may_be_overwritten(load, nest)]
+            stale = stale_loads(nest)
         saved = {load: self._saved(load, nest) for load in stale}
         yield from (first for first, _ in saved.values())
         loads = {load: again for load, (_, again) in saved.items()}
@@ -206,6 +217,10 @@ def _cut(box: IndexMap, point: Shape, straddle: Straddles) -> list[IndexMap]:
     k, distance = point.index(axis.dim), straddle.boundary - first
     before = sizes.ceil_divide(distance, step) if sizes.known_lt(0, step) else distance // step + 1
     return [box.slice(k, before, box.shape[k] - before), box.slice(k, 0, before)]
+
+
+def stale_loads(nest: Nest) -> list[Load]:
+    return [load for load in nest.loads if _may_be_overwritten(load, nest)]
 
 
 def _may_be_overwritten(load: Load, nest: Nest) -> bool:
@@ -277,13 +292,13 @@ def _fold_order(node: Node, domain: Shape, folded: Sequence[int], kept: list[int
     size, length = node.type.size, sizes.product(domain[k] for k in folded)
     if not isinstance(size, int):
         return order
-    is_small = size <= _LARGEST_PARTIAL and not sizes.known_lt(
-        length, 4 * max(node.shape, default=0)
-    )
+    is_matrix = node.op is ops.MATMUL and 1 not in node.shape[-2:]
+    least = 4 * max(node.shape) if is_matrix else min(4 * size, _LONG_FOLD)
+    is_small = size <= _LARGEST_PARTIAL and not sizes.known_lt(length, least)
     if not is_small:
         return kept + list(folded) if order[0] in folded else order
     if node.op is ops.MATMUL:
         is_shared = all(n == 1 for n in node.shape[:-2])
     else:  # the gradient of a convolution's weights, say
         is_shared = node.operands[0].op is ew.MUL and len(kept) > 1 and len(folded) > 1
-    return [*folded, *kept] if is_shared and not sizes.known_lt(length, 256) else order
+    return [*folded, *kept] if is_shared and not sizes.known_lt(length, _LONG_FOLD) else order

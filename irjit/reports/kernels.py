@@ -132,7 +132,7 @@ def _cpu_nest(plan: Plan) -> _Scheduled:
         text = "*".join(sizes.render(a.extent) for a in (*plan.merged[axis], axis))
         text += " folded" * (axis in plan.nest.folded)
         text += f" in {plan.lanes} lanes" * (axis is plan.vector and plan.lanes > 1)
-        text += f" {plan.jammed} at a time" * (axis is plan.jam)
+        text += f" {plan.jams[axis]} at a time" if axis in plan.jams else ""
         text += f" in blocks of {plan.block[1]}" if plan.block and plan.block[0] is axis else ""
         loops.append(text)
     return _Scheduled(plan.nest, ", ".join(loops), plan.vector, plan.lanes)

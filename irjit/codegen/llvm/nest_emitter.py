@@ -146,7 +146,7 @@ class NestEmitter:
         if axis is self.plan.vector:
             self._vector_steps(self.spans[axis], along_lanes)
         else:
-            step = self.plan.jammed if axis is self.plan.jam else 1
+            step = self.plan.jams.get(axis, 1)
             rest = self._steps(self.spans[axis], step, lambda at: jammed(at, step), jammed)
             if rest:
                 with counting(self.evaluator, rest.count) as index:

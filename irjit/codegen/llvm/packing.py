@@ -3,44 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
-from irjit.codegen.expressions import Expressions
 from irjit.codegen.llvm.plans import Plan, Planner, estimate, step_along
-from irjit.codegen.loops import Array, Axis, Expr, Load, Nest, Storage, Write
+from irjit.codegen.loops import Array, Axis, Load, Nest, Write
 from irjit.ir import sizes
+from irjit.ir.sizes import Shape, Size
 
 _PANEL_BYTES = 1 << 14  # An operand spread over more than this is read from packed panels.
-_PANEL_REUSE = 24
+_PANEL_REUSE = 48
+
+Layout = tuple[Axis, int | None]  # the axis to make contiguous, and the width of its panels
 
 
-def packable(nest: Nest, written: set[Storage]) -> list[Load]:
-    """The loads that could be copied before the kernel starts, without growing."""
-
-    def is_plain(load: Load) -> bool:
-        points = math.prod(estimate(axis.extent) for axis in load.axes)
-        has_room = points <= math.prod(map(estimate, load.array.shape))
-        return has_room and not load.inputs and load.array.storage not in written
-
-    return list(filter(is_plain, nest.loads))
+def is_packable(load: Load) -> bool:
+    """Whether a copy of all that it reads would be no larger than its array."""
+    points = math.prod(estimate(axis.extent) for axis in load.axes)
+    return not load.inputs and points <= math.prod(map(estimate, load.array.shape))
 
 
-def pack_operands(plan: Plan, planner: Planner, exprs: Expressions) -> list[tuple[Nest, int]]:
-    """Point the plan's nest at packed copies. Return their makers, each with its widest vector."""
-    packed, makers = dict[Load, Expr](), []
-    for load in planner.can_pack:
-        if layout := _layout(load, plan, planner):
-            maker, packed[load] = _packed(load, plan.nest, *layout, exprs)
-            makers.append((maker, layout[1] or plan.lanes))
-    if packed:
-        plan.nest = exprs.rewrite(plan.nest, replace=packed.get)
-    return makers
-
-
-def _layout(load: Load, plan: Plan, planner: Planner) -> tuple[Axis, int | None] | None:
-    """The axis to make contiguous and the width of its panels, if a copy would pay."""
-    vector, jam = plan.vector, plan.jam
+def choose_layout(load: Load, plan: Plan, planner: Planner) -> Layout | None:
+    """None if a copy would not pay."""
+    vector = plan.vector
     if vector is None:
         return None
+    jam = next(iter(plan.jams), None) if vector in planner.kept else None
     if planner.packs(load, vector):
         return vector, plan.lanes if jam and not planner.is_tiled(vector) else None
     if not jam or not _is_spread(load, planner) or planner.reuse(load, vector) < _PANEL_REUSE:
@@ -58,19 +45,26 @@ def _is_spread(load: Load, planner: Planner) -> bool:
     return reach * load.dtype.itemsize > _PANEL_BYTES
 
 
-def _packed(
-    load: Load, nest: Nest, along: Axis, width: int | None, exprs: Expressions
-) -> tuple[Nest, Expr]:
-    """A copy that is contiguous `along` an axis: whole, or in panels of `width` of its steps."""
+def packed(
+    load: Load, nest: Nest, layout: Layout, tile: Mapping[Axis, tuple[Size, Size]]
+) -> tuple[Nest, Array, Shape]:
+    """The nest that makes the copy, the copy, and the index at which to read it.
+
+    With `tile`, the copy is of one tile, where each row has the given extent and position.
+    """
+    along, width = layout
     others = [axis for axis in nest.axes if axis in load.axes and axis is not along]
     outer = [axis for axis in others if axis not in nest.folded]
     axes = (*outer, *(axis for axis in others if axis in nest.folded), along)
-    shape = [axis.extent for axis in axes]
-    index: list[sizes.Size] = [axis.dim for axis in axes]
+    shape, index = map(list, zip(*(tile.get(axis, (axis.extent, axis.dim)) for axis in axes)))
     if width:
         shape[-1], index[-1] = width, along.dim % width
         shape.insert(len(outer), sizes.ceil_divide(along.extent, width))
         index.insert(len(outer), along.dim // width)
     array = Array.temporary(load.dtype, tuple(shape))
-    maker = Nest(axes, (Write(array, tuple(index), load),), sources=nest.sources)
-    return maker, exprs.load(array, tuple(index))
+    axes = (*tile, *(axis for axis in axes if axis not in tile))
+    return (
+        Nest(axes, (Write(array, tuple(index), load),), sources=nest.sources),
+        array,
+        tuple(index),
+    )

@@ -18,6 +18,7 @@ _UNKNOWN_EXTENT = 500
 _LONGEST_CHAIN = 128  # additions into one accumulator, which keeps sums as accurate as pairwise
 _DEEPEST_PANEL = 256  # steps of a contraction whose operands stay in the first-level cache
 _ROWS_AT_ONCE = 32  # that a fold down columns reads, so that the prefetcher can follow them
+_DOT_PRODUCTS = 1.4  # the cost of streaming both operands of a contraction, and not just one
 _WORTH_PACKING = 8  # reads of each element
 
 
@@ -38,8 +39,8 @@ class Plan:
     vector: Axis | None = None
     lanes: int = 1
     native: int = 1  # lanes in one register
-    jam: Axis | None = None  # taken `jammed` steps at a time, each with its own accumulators
-    jammed: int = 1
+    # Kept axes that are taken several steps at a time, each step with its own accumulators.
+    jams: dict[Axis, int] = field(default_factory=dict)
     # A folded axis cut into blocks of this length, whose loop stands before `loops[block_at]`.
     block: tuple[Axis, int] | None = None
     block_at: int = 0
@@ -115,16 +116,18 @@ class Planner:
         wide = min(wide, max(room // max(2 * states, 1), 1) if states > 2 else wide)
         if any(isinstance(write, Scatter) for write in nest.writes) or self._moves_lanes(vector):
             wide = 1
-        if self.is_contraction and vector in self.kept:
-            plan.jam = self._jam_axis(vector)
-            wide = room // 6 if plan.jam else 4
+        jams = self._jam_axes(vector) if self.is_contraction else []
+        if self.is_contraction:
+            wide = 4 if not jams else room // 6 if vector in self.kept else 1
         needed = 1 << (-(-self.extents[vector] // plan.native) - 1).bit_length()
         wide = min(1 << (wide.bit_length() - 1), needed)
         plan.lanes = plan.native * wide
-        if plan.jam:
-            most = min(max(room // (wide * states), 1), 8)
-            extent = self.extents[plan.jam]
-            plan.jammed = -(-extent // -(-extent // most)) if extent < 3 * most else most
+        room //= wide * max(states, 1)
+        for axis in jams:
+            most = min(max(room if axis is jams[-1] else math.isqrt(room), 1), 8)
+            extent = max(self.extents[axis], 1)
+            plan.jams[axis] = -(-extent // -(-extent // most)) if extent < 3 * most else most
+            room //= plan.jams[axis]
 
     def _moves_lanes(self, vector: Axis) -> bool:
         """Whether each vector is put together lane by lane."""
@@ -135,20 +138,22 @@ class Planner:
             for x in self.nest.loads
         )
 
-    def _jam_axis(self, vector: Axis) -> Axis | None:
-        """An axis along which the vector operand stays the same."""
-        factors = self.nest.writes[0].value.inputs
-        wide = frozenset().union(*(factor.axes for factor in factors if vector in factor.axes))
-        free = [axis for axis in self.kept if axis not in wide and axis is not vector]
-        return max(free, key=self.extents.__getitem__, default=None)
+    def _jam_axes(self, vector: Axis) -> list[Axis]:
+        """For each factor that is loaded as a vector, an axis along which it stays the same."""
+        factors = [x for x in self.nest.writes[0].value.inputs if vector in x.axes]
+        if len(factors) > 1 and vector in self.kept:
+            return []
+        free = ([a for a in self.kept if a not in x.axes and a is not vector] for x in factors)
+        longest = {max(axes, key=self.extents.__getitem__) for axes in free if axes}
+        return [axis for axis in self.kept if axis in longest]
 
     def _order(self, plan: Plan) -> None:
-        last = [axis for axis in (plan.vector, plan.jam) if axis]
-        kept = [axis for axis in self.kept if axis not in last]
+        lanes = [plan.vector] if plan.vector else []
+        kept = [axis for axis in self.kept if axis not in (*lanes, *plan.jams)]
         if plan.vector in self.folded:
-            plan.loops = [*kept, *(axis for axis in self.folded if axis not in last), *last]
+            plan.loops = [*kept, *plan.jams, *(a for a in self.folded if a not in lanes), *lanes]
             return
-        plan.loops = [*kept, *last, *self.folded]
+        plan.loops = [*kept, *lanes, *plan.jams, *self.folded]
         if plan.vector and kept and not self.folded and self._moves_lanes(plan.vector):
             # A transpose: finish the cache lines that the lanes have started.
             offsets = [
@@ -180,8 +185,8 @@ class Planner:
                 outer = [a for a in plan.loops[: plan.loops.index(axis)] if a in self.nest.folded]
                 inner = [a for a in plan.loops if a not in outer]
                 at = inner.index(axis)
-                if is_across:
-                    at = min(inner.index(a) for a in (plan.vector or axis, axis))
+                if is_across or plan.jams:
+                    at = min(inner.index(a) for a in (plan.vector or axis, axis, *plan.jams))
                 plan.loops, plan.block_at = [*inner[:at], *outer, *inner[at:]], at + len(outer)
                 return
             limit //= max(steps, 1)
@@ -223,7 +228,7 @@ class Planner:
         def times(axes: Iterable[Axis]) -> float:
             """How often something that varies in `axes` is computed."""
             depth = max((k + 1 for k, axis in enumerate(plan.loops) if axis in axes), default=0)
-            shared = plan.jammed if plan.jam in plan.loops[:depth] and plan.jam not in axes else 1
+            shared = math.prod(plan.jams.get(a, 1) for a in plan.loops[:depth] if a not in axes)
             return math.prod(counts[axis] for axis in plan.loops[:depth]) / shared
 
         total = 0.0
@@ -237,7 +242,7 @@ class Planner:
             offset = write.array.offset(write.index)
             cost = self._access_cost(offset, vector, lanes) if vector else 1
             if isinstance(write, Fold | Scan):
-                chains = plan.lanes // lanes * plan.jammed * len(self.nest.writes)
+                chains = plan.lanes // lanes * math.prod(plan.jams.values()) * len(self.nest.writes)
                 total += (
                     max(3 / chains, 0 if self.is_contraction else 0.5)
                     * len(write.arrays)
@@ -248,6 +253,7 @@ class Planner:
                 )
             total += cost * times(self.kept if isinstance(write, Fold) else plan.loops)
         total += 2 * times(plan.loops[:-1])
+        total *= _DOT_PRODUCTS if plan.jams and vector in self.folded else 1
         return total / max(math.prod(self.extents.values()), 1)
 
 

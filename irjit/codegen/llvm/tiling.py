@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from irjit.codegen import folding
 from irjit.codegen.expressions import Expressions
 from irjit.codegen.llvm.machine import Machine
-from irjit.codegen.llvm.packing import pack_operands, packable
+from irjit.codegen.llvm.packing import choose_layout, is_packable, packed
 from irjit.codegen.llvm.plans import Plan, Planner, estimate, merge_axes
 from irjit.codegen.loops import (
     Allocate,
@@ -21,6 +21,7 @@ from irjit.codegen.loops import (
     Expr,
     Fold,
     Kernel,
+    Load,
     Loop,
     Nest,
     Program,
@@ -121,6 +122,7 @@ class _KernelTiler:
         self.accumulates, self.can_pack = accumulates, can_pack
         self.has_contraction = any(map(is_contraction, kernel.nests))
         self.trial: dict[Storage, Array] = {}  # the scratch layout that the plans were made for
+        self.written = usage(kernel, {})[1]
         self.before: list[Step] = []
         self.after: list[Step] = []
 
@@ -134,11 +136,9 @@ class _KernelTiler:
         if kernel.extents and not self._gains_from_tiles():
             kernel.extents, kernel.absorbed = {}, ()
             planners, plans, is_transposed = self._choose_plans()
-        for plan, planner in zip(plans, planners):
-            for maker, lanes in pack_operands(plan, planner, self.exprs):
-                self._add_packing(maker, lanes)
         moved = self._scratch_layout(kernel.tile, is_transposed)
         kernel.scratch_arrays = list(moved.values())
+        plans = [step for pair in zip(plans, planners) for step in self._with_packing(*pair)]
         kernel.scratch = {array.storage for array in kernel.scratch_arrays}
         for plan in plans:
             plan.nest = self._with_scratch(plan.nest, moved, is_transposed, self.trial)
@@ -202,8 +202,11 @@ class _KernelTiler:
         if kernel.tiled in nest.axes:
             assert kernel.tiled
             extents = {kernel.tiled: min(estimate(kernel.extents[kernel.tiled]), tile), **extents}
-        written = usage(kernel, {})[1] | {array.storage for array in self.trial.values()}
-        loads = packable(nest, written) if self.can_pack else []
+        outer = [load for load in nest.loads if load.array.storage not in self.written]
+        inner = [load for load in nest.loads if self._is_in_tile(load)]
+        is_fixed = nest.written | {array.storage for array in self.trial.values()}
+        loads = [x for x in outer + inner if x.array.storage not in is_fixed and is_packable(x)]
+        loads = loads if self.can_pack else []
         lasting = [x for x in loads if self._packing_place(x.array.storage, nest) is not None]
         repeats = dict.fromkeys(loads, 1) | dict.fromkeys(lasting, _TYPICAL_TRIPS)
         return Planner(nest, extents, self.tiler.machine, repeats, kernel.tiled)
@@ -269,14 +272,11 @@ class _KernelTiler:
             return
         extent, unit = kernel.extents[row], 1
         for plan in plans:
-            for axis, step in ((plan.vector, plan.lanes), (plan.jam, plan.jammed)):
-                if axis and row in (axis, *plan.merged[axis]):
-                    inner = sizes.product(
-                        a.extent for a in (*plan.merged[axis], axis) if a is not row
-                    )
-                    unit = math.lcm(unit, step // math.gcd(step, *sizes.terms(inner).values()))
+            for axis, step in ((plan.vector, plan.lanes), *plan.jams.items()):
+                if axis and (scale := _steps_in_a_row(plan, axis, row)):
+                    unit = math.lcm(unit, step // math.gcd(step, scale))
         budget, least = _TILE_BYTES, 1
-        if any(plan.jam for plan in plans):
+        if any(plan.jams for plan in plans):
             budget, least = _CONTRACTION_TILE_BYTES, _CONTRACTION_ROWS
         elif any(row in plan.nest.folded or plan.loops[-1:] == [row] for plan in plans):
             least = 16
@@ -340,11 +340,39 @@ class _KernelTiler:
     def _packing_place(self, source: Storage, nest: Nest) -> list[Step] | None:
         return None if nest.scalars else self.tiler.outermost_place({source})
 
-    def _add_packing(self, maker: Nest, lanes: int) -> None:
-        array, place = maker.writes[0].array, self._packing_place(*maker.reads, maker)
-        steps = self.before if place is None else place
-        steps += [Allocate(array)] if array.storage.size is None else []
-        steps += self.tiler.steps_of(maker, maker.axes[:-1], widest=lanes)
+    def _is_in_tile(self, load: Load) -> bool:
+        """Whether each tile reads its own part of an operand, and so can pack that part itself."""
+        kernel = self.kernel
+        return not kernel.absorbed and load.axes.issuperset(kernel.extents)
+
+    def _with_packing(self, plan: Plan, planner: Planner) -> list[Plan]:
+        """Point a plan at packed copies. Return it, after the plans that make those of one tile."""
+        kernel, copies, plans = self.kernel, dict[Load, Expr](), []
+        for load in planner.can_pack:
+            if not (layout := choose_layout(load, plan, planner)):
+                continue
+            place = self._packing_place(load.array.storage, plan.nest)
+            is_local = self._is_in_tile(load) and place is None and layout[0] not in kernel.extents
+            is_local &= bool(kernel.extents) or load.array.storage in self.written
+            if not is_local and load.array.storage in self.written:
+                continue
+            tile: dict[Axis, tuple[Size, Size]] = dict.fromkeys(
+                kernel.extents if is_local else (), (1, 0)
+            )
+            if kernel.tiled in tile:
+                tile[kernel.tiled] = kernel.tile, kernel.tiled.dim - kernel.start.dim
+            maker, array, index = packed(load, plan.nest, layout, tile)
+            copies[load], widest = self.exprs.load(array, index), layout[1] or plan.lanes
+            if is_local:
+                kernel.scratch_arrays.append(array)
+                plans.append(self._aligned(self._planner(maker).best(), widest))
+            else:
+                steps = self.before if place is None else place
+                steps += [Allocate(array)] if array.storage.size is None else []
+                steps += self.tiler.steps_of(maker, maker.axes[:-1], widest=widest)
+        if copies:
+            plan.nest = self.exprs.rewrite(plan.nest, replace=copies.get)
+        return [*plans, plan]
 
     def _add(self, plan: Plan) -> None:
         """Add a plan to the kernel, with what starts and ends the folds that it accumulates."""
@@ -368,18 +396,13 @@ class _KernelTiler:
         plan.accumulates |= self.accumulates or any(isinstance(w, Fold) for w in crossing)
         kernel.plans.append(plan)
 
-    def _aligned(self, plan: Plan) -> Plan:
-        """Narrow a plan's vectors until they divide the tile, if they run along it."""
-        if plan.vector and self.kernel.tiled in (plan.vector, *plan.merged[plan.vector]):
-            inner = (
-                a.extent
-                for a in (*plan.merged[plan.vector], plan.vector)
-                if a is not self.kernel.tiled
-            )
+    def _aligned(self, plan: Plan, widest: int = 64) -> Plan:
+        """Narrow a late plan's vectors until they divide the tile, if they run along it."""
+        plan.lanes = min(plan.lanes, widest)
+        if plan.vector and (scale := _steps_in_a_row(plan, plan.vector, self.kernel.tiled)):
             plan.lanes = math.gcd(
-                plan.lanes, *sizes.terms(self.kernel.tile * sizes.product(inner)).values()
+                plan.lanes, scale * math.gcd(*sizes.terms(self.kernel.tile).values())
             )
-            plan.native = min(plan.native, plan.lanes)
         return plan
 
     def _starts(self, write: Write, index: Shape) -> list[Write]:
@@ -430,3 +453,10 @@ class _KernelTiler:
         fold = Fold(write.array, index, value, write.combine, *write.arrays[1:], *position)  # type: ignore[arg-type]
         combining = Nest((*kept, each), (fold,), frozenset([each]), nest.sources)
         self.after += self.tiler.steps_of(combining, kept, isinstance(write, Scatter))
+
+
+def _steps_in_a_row(plan: Plan, axis: Axis, row: Axis | None) -> int:
+    """A divisor of how many steps of `axis` one `row` makes, or 0 if the axis is not cut by it."""
+    merged = (*plan.merged[axis], axis)
+    inner = sizes.product(a.extent for a in merged if a is not row)
+    return math.gcd(*sizes.terms(inner).values()) if row in merged else 0

@@ -34,7 +34,7 @@ class PictureError(RuntimeError):
 
 
 class Picture:
-    """Shows itself in a notebook. Nodes with the same entry in `boxes` share a box of that title."""
+    """Shows itself in a notebook. Nodes with one title in `boxes` share a box."""
 
     def __init__(self, graph: Graph, boxes: Mapping[Node, str] | None = None) -> None:
         self._graph, self._drawing = graph, _Drawing(graph, boxes or {})
@@ -124,13 +124,16 @@ class _Drawing:
         notes = []
         if node.op is not ops.PARAM:
             details = [node.attrs.get("name"), node.attrs.get("combine")]
-            details += [self.printer.name(x) for x in node.operands if ops.is_fill(x)]
+            if any(map(ops.is_fill, node.operands)):  # These have no box of their own.
+                details.append(", ".join(map(self.printer.name, node.operands)))
             lines.insert(0, " ".join(map(str, [node.op.name, *filter(None, details)])))
             notes.append(self.printer.statement(node))
         if source := node.source:
             notes.insert(0, f"{source}  {linecache.getline(source.file, source.line).strip()}")
         look = _EDGE_OF_GRAPH if node.op is ops.PARAM else _FREE if node.op is ops.VIEW else {}
-        label, tooltip = _literal(*map(_shortened, lines)), _literal(*(notes or lines))
+        # Graphviz unescapes a tooltip twice, so a backslash gives way to its wide twin.
+        tooltip = _literal(*(line.replace("\\", "＼") for line in notes or lines))
+        label = _literal(*map(_shortened, lines))
         parent.node(self.names[node], label, tooltip=tooltip, **look)
 
     def _connect(self, parent: graphviz.Digraph, node: Node) -> None:

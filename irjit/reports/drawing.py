@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irjit import pipeline
+from irjit.codegen.llvm.plans import estimate
 from irjit.codegen.target import Target
 from irjit.ir import ops
 from irjit.ir.copier import Copier
@@ -28,11 +29,12 @@ class _Numberer(Copier):
 
 
 def draw(optimized: Graph, target: Target) -> Picture:
-    """A node that several kernels compute stands in the first of them."""
+    """A node that several kernels compute stands in the one with the most arithmetic."""
     numberer = _Numberer()
     explanation = Explanation(pipeline.lower(numberer.run(optimized), target))
     boxes: dict[Node, str] = {}
-    for part in explanation.by_step.values():
+    busiest_first = sorted(explanation.kernels, key=lambda kernel: -estimate(kernel.flops))
+    for part in (*explanation.library_calls, *explanation.host_calls, *busiest_first):
         for source in (source for source in part.sources if not source.file):
             boxes.setdefault(numberer.originals[source.line], explanation.title(part))
     for node in reversed(numberer.originals):

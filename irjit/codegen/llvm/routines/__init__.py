@@ -10,9 +10,9 @@ from irjit.codegen.llvm.routines import (
     libraries,
     numba_functions,
     numpy_loops,
+    random,
     small_matrices,
 )
-from irjit.codegen.llvm.routines import random
 from irjit.codegen.loops import CallExtern
 from irjit.foreign import ops as foreign
 from irjit.ir import fourier, linalg, ordering

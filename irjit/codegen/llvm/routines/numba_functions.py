@@ -11,13 +11,13 @@ from irjit.codegen.host import HostEmitter
 from irjit.codegen.llvm.routines.arrays import Dense, copy
 from irjit.codegen.loops import Allocate, Array, CallExtern
 from irjit.foreign.compiled import Compiled, Leaf
-from irjit.ir.types import INDEX
+from irjit.ir.types import BOOL, INDEX
 
 
 def call(host: HostEmitter, step: CallExtern) -> None:
     f, compiled = host.function, step.node.attrs["function"]
     assert isinstance(compiled, Compiled)
-    ok, *outputs = step.outputs
+    ok, are_new, *outputs = step.outputs
     written = dict(zip(compiled.written, outputs))
     results = outputs[len(written) :][: len(compiled.results)]
     sizes = outputs[len(written) + len(results) :]
@@ -33,6 +33,7 @@ def call(host: HostEmitter, step: CallExtern) -> None:
     callee = host.symbol(f"numba{len(host.code.symbols)}", compiled.address, compiled)
     succeeded, places = inlining.invoke(f, compiled, callee, arguments)
     f.store(succeeded, host.pointer(ok.storage))
+    is_view = f.const(0, BOOL)
     for k, (array, leaf, place) in enumerate(zip(results, compiled.results, places)):
         if leaf.ndim is None:
             copy(host.pointer(array.storage), place, f.const(1, INDEX), array.dtype)
@@ -40,6 +41,9 @@ def call(host: HostEmitter, step: CallExtern) -> None:
         fields = {name: f.offset(place, x[1]) for name, x in compiled.record[k].fields.items()}
         _receive(host, fields, leaf, array, sizes[: leaf.ndim], succeeded)
         sizes = sizes[leaf.ndim :]
+        if leaf.is_mutable:  # The arguments were given no owner, and so their views have none.
+            is_view |= succeeded & f.load(fields["owner"], POINTER).eq(0)
+    f.store(~is_view, host.pointer(are_new.storage))
 
 
 def _as_arguments(host: HostEmitter, array: Array, leaf: Leaf) -> list[Value]:

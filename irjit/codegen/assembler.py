@@ -321,7 +321,7 @@ class Function:
         return address
 
     def offset(self, pointer: Value, index: int | Value, dtype: DType = BYTE) -> Value:
-        """`pointer` moved by `index` items of `dtype`; a vector of indices gives one of pointers."""
+        """`pointer` moved by `index` items of `dtype`. A vector of indices gives a vector."""
         index = self.operand(index, INDEX)
         if index.known == 0:
             return pointer

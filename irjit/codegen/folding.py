@@ -25,7 +25,7 @@ class State(NamedTuple):
 
 def identity_of(combine: ew.Elementwise, dtype: DType) -> np.generic:
     assert combine.identity is not None
-    return np.asarray(combine.identity(dtype), dtype)[()]
+    return dtype.type(combine.identity(dtype))
 
 
 def twins(nest: Nest, write: Fold | Scan) -> list[Fold]:

@@ -287,7 +287,7 @@ class HostEmitter:
         return _work([loop]) > _QUICK
 
     def poll(self, trip: Value, work: float) -> None:
-        """Let other threads and Ctrl-C in, often enough to be prompt and seldom enough to be free."""
+        """Let other threads and Ctrl-C in: promptly, but seldom enough to cost nothing."""
         f = self.function
         mask = (
             (1 << max(int(_QUICK // max(work, 1)).bit_length() - 1, 0)) - 1 if work < _QUICK else 0

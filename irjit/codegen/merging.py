@@ -68,7 +68,7 @@ def _as_kernel(step: Step) -> Step:
     if not isinstance(step, Nest) or not step.axes:
         return step
     is_scan = isinstance(step.writes[0], Scan)
-    depth = step.axes.index(*step.folded) if is_scan else len(step.axes)
+    depth = min(map(step.axes.index, step.folded)) if is_scan else len(step.axes)
     return Kernel(step.axes[:depth], [step])
 
 

@@ -293,7 +293,7 @@ def _fold_order(node: Node, domain: Shape, folded: Sequence[int], kept: list[int
     if not isinstance(size, int):
         return order
     is_matrix = node.op is ops.MATMUL and 1 not in node.shape[-2:]
-    least = 4 * max(node.shape) if is_matrix else min(4 * size, _LONG_FOLD)
+    least = 4 * max(node.type.shape) if is_matrix else min(4 * size, _LONG_FOLD)
     is_small = size <= _LARGEST_PARTIAL and not sizes.known_lt(length, least)
     if not is_small:
         return kept + list(folded) if order[0] in folded else order

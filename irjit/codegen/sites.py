@@ -38,7 +38,7 @@ def _read(arrays: Sequence[Form], words: Iterator[int]) -> list[Any]:
             views[-1][()] = ctypes.py_object.from_address(address).value
         else:
             memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-            views.append(np.frombuffer(memory, dtype).reshape(shape))
+            views.append(np.frombuffer(memoryview(memory), dtype).reshape(shape))
     return views
 
 

@@ -54,7 +54,7 @@ class Place:
 
 def each_part(change: Callable[..., Value], *elements: Element) -> Element:
     if isinstance(elements[0], Complex):
-        return Complex(*map(change, *elements))
+        return Complex(*(change(*alike) for alike in zip(*map(parts, elements))))
     return change(*elements)
 
 

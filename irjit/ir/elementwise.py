@@ -51,7 +51,7 @@ class Elementwise(Op):
         require(matched, f"{self.name} takes operands of one type, of kind {self.kinds}", *operands)
         return ArrayType(self.result(last.dtype, **attrs), last.shape)
 
-    def fold(self, values: Sequence[Any], dtype: DType) -> np.generic | None:
+    def fold(self, values: Sequence[Any], dtype: DType) -> Any:
         """The result, of `dtype`, for one constant element; None where NumPy would raise."""
         assert self.reference is not None
         attrs = {"dtype": dtype} if self in (CAST, BITCAST) else {}
@@ -146,7 +146,7 @@ FMOD = _op("fmod", np.fmod, REALS, cost=20, partials=lambda out, a, b: [1, -RINT
 POW = _op("pow", np.power, NUMBERS, cost=60, partials=_power_partials)
 NEG = _op("neg", np.negative, NUMBERS, partials=lambda out, x: [-1])
 ABS = _op("abs", np.abs, ANY, result=real_dtype, partials=lambda out, x: [_direction(out, x)])
-COPYSIGN = _op("copysign", np.copysign, FLOATS,
+COPYSIGN: Elementwise = _op("copysign", np.copysign, FLOATS,
                partials=lambda out, a, b: [COPYSIGN(1, a) * COPYSIGN(1, b), None])
 MAXIMUM = _op("maximum", np.maximum, ANY, cost=2, identity=_extreme(largest=False),
               partials=lambda out, a, b: [_share(a > b, a, b), _share(b > a, a, b)])
@@ -161,7 +161,7 @@ EXPM1 = _op("expm1", np.expm1, INEXACT, cost=15, partials=lambda out, x: [EXP(x)
 LOG = _op("log", np.log, INEXACT, cost=18, partials=lambda out, x: [1 / x])
 LOG1P = _op("log1p", np.log1p, INEXACT, cost=22, partials=lambda out, x: [1 / (1 + x)])
 SIN = _op("sin", np.sin, INEXACT, cost=18, partials=lambda out, x: [COS(x)])
-COS = _op("cos", np.cos, INEXACT, cost=18, partials=lambda out, x: [-SIN(x)])
+COS: Elementwise = _op("cos", np.cos, INEXACT, cost=18, partials=lambda out, x: [-SIN(x)])
 TAN = _op("tan", np.tan, INEXACT, cost=25, partials=lambda out, x: [1 + out * out])
 TANH = _op("tanh", np.tanh, INEXACT, cost=20, partials=lambda out, x: [1 - out * out])
 ASIN = _op("asin", np.arcsin, FLOATS, cost=25, partials=lambda out, x: [1 / SQRT(1 - x * x)])
@@ -180,7 +180,7 @@ LOG2 = _op("log2", np.log2, FLOATS, cost=18, partials=lambda out, x: [1 / math.l
 LOG10 = _op("log10", np.log10, FLOATS, cost=30, partials=lambda out, x: [1 / math.log(10) / x])
 CBRT = _op("cbrt", np.cbrt, FLOATS, cost=30, partials=lambda out, x: [1 / (3 * out * out)])
 SINH = _op("sinh", np.sinh, INEXACT, cost=20, partials=lambda out, x: [COSH(x)])
-COSH = _op("cosh", np.cosh, INEXACT, cost=20, partials=lambda out, x: [SINH(x)])
+COSH: Elementwise = _op("cosh", np.cosh, INEXACT, cost=20, partials=lambda out, x: [SINH(x)])
 ASINH = _op("asinh", np.arcsinh, FLOATS, cost=40, partials=lambda out, x: [1 / HYPOT(x, 1)])
 ACOSH = _op("acosh", np.arccosh, FLOATS, cost=40,
             partials=lambda out, x: [1 / (SQRT(x - 1) * SQRT(x + 1))])
@@ -189,14 +189,14 @@ ATANH = _op("atanh", np.arctanh, FLOATS, cost=35,
 ERFINV = _op("erfinv", _special("erfinv"), FLOATS, cost=35,
              partials=lambda out, x: [EXP(out * out) / _ERF_SLOPE])
 LGAMMA = _op("lgamma", _special("gammaln"), FLOATS, cost=50, partials=lambda out, x: [DIGAMMA(x)])
-DIGAMMA = _op("digamma", _special("digamma"), FLOATS, cost=50,
+DIGAMMA: Elementwise = _op("digamma", _special("digamma"), FLOATS, cost=50,
               partials=lambda out, x: [TRIGAMMA(x)])
-TRIGAMMA = _op("trigamma", _special("polygamma", 1), FLOATS, cost=40)
+TRIGAMMA: Elementwise = _op("trigamma", _special("polygamma", 1), FLOATS, cost=40)
 
 FLOOR = _op("floor", np.floor, FLOATS, partials=flat)
 CEIL = _op("ceil", np.ceil, FLOATS, partials=flat)
 TRUNC = _op("trunc", np.trunc, FLOATS, partials=flat)
-RINT = _op("rint", np.rint, FLOATS, partials=flat)
+RINT: Elementwise = _op("rint", np.rint, FLOATS, partials=flat)
 
 LT = _op("lt", np.less, ANY, result=_boolean)
 LE = _op("le", np.less_equal, ANY, result=_boolean)

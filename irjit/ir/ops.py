@@ -57,13 +57,11 @@ SIZE = Op("size", infer=lambda *, size: ArrayType(INDEX), reference=lambda *, si
 ASSUME = Op("assume", infer=lambda x, *, bounds: x.type, reference=lambda x, *, bounds: x)
 
 
-def _positions(map: IndexMap) -> tuple[Array, ...]:
-    grid = np.indices(map.shape, sparse=True)  # type: ignore[arg-type]
-    position = [
-        offset + sum(i * s[b] for i, s in zip(grid, map.steps))
-        for b, offset in enumerate(map.offsets)
-    ]
-    return tuple(np.broadcast_to(index, map.shape) for index in position)  # type: ignore[arg-type]
+def _positions(map: Any) -> tuple[Array, ...]:
+    """The indices of the elements that an `IndexMap` of ints picks."""
+    grid = np.indices(map.shape, sparse=True)
+    moves = ((i * step[b] for i, step in zip(grid, map.steps)) for b in range(len(map.offsets)))
+    return tuple(np.broadcast_to(sum(m, start), map.shape) for m, start in zip(moves, map.offsets))
 
 
 def _view_type(base: Node, *, map: IndexMap) -> ArrayType:
@@ -195,16 +193,14 @@ def _loop_type(
     *inits: Node, body: Graph, count: Size | None, conditional: bool
 ) -> tuple[ArrayType, ...]:
     carries = body.params[1:]
-    position = {carry: k for k, carry in enumerate(carries)}
     require(len(inits) == len(carries) == len(body.results), "a loop keeps its carries", *inits)
     require(inits[0].type == ArrayType(BOOL) if conditional else count is not None, "a loop ends")
     for values in (inits, body.results):
+        counts = {c: as_size(x) for c, x in zip(carries, values) if x.type == ArrayType(INDEX)}
         for carry, value in zip(carries, values):
-            wanted = _with_sizes(
-                carry.type, lambda v: as_size(values[position[v]]) if v in position else None
-            )  # noqa: B023
+            wanted = _with_sizes(carry.type, counts.get)
             require(value.type == wanted, "a carry keeps its type", carry, value)
-    siblings = {carry: Sibling(k).dim for carry, k in position.items()}
+    siblings = {carry: Sibling(k).dim for k, carry in enumerate(carries)}
     return tuple(_with_sizes(carry.type, siblings.get) for carry in carries)
 
 

@@ -25,7 +25,7 @@ def fold_constants(node: Node) -> Node | None:
             return None if value is None else build.full(value, node.shape, node.dtype)
         if set(node.inputs) != set(node.operands) or not _is_worth_storing(node):
             return None
-        arrays = [np.broadcast_to(value, x.shape) for value, x in zip(values, node.operands)]
+        arrays = [np.broadcast_to(value, x.type.shape) for value, x in zip(values, node.operands)]
         try:
             result = np.asarray(reference(*arrays, **node.attrs), node.dtype)
         except (IndexError, ValueError):  # It stands behind a check that will fail.

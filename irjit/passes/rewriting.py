@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from irjit.ir import build, ops, sizes
 from irjit.ir.copier import Copier
@@ -109,7 +110,7 @@ class _Rewriter(Copier):
         if made is None:
             return None
         several = isinstance(node.type, tuple)
-        results = made.results if several and isinstance(made, Node) else made
+        results: Any = made.results if several and isinstance(made, Node) else made
         copies = self.inline(apart.finish(results if several else [results]))
         return copies if several else copies[0]
 

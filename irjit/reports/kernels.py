@@ -10,7 +10,7 @@ from typing import Any
 from irjit.codegen.expressions import MULTIPLY_ADD
 from irjit.codegen.llvm.plans import Plan, estimate
 from irjit.codegen.llvm.routines import routine_for
-from irjit.codegen.llvm.tiling import TiledKernel
+from irjit.codegen.llvm.tiled_kernel import TiledKernel
 from irjit.codegen.loops import Apply, Axis, CallExtern, Expr, Nest, Program, Storage
 from irjit.codegen.ptx import layout, stages
 from irjit.codegen.ptx.launches import Launch

@@ -59,8 +59,9 @@ class ArrayProgram:
         axes = choice([axis, axis, None, (0, -1)])
         n = x.shape[axis] if x.ndim else 1
         where = f"np.arange({choice([5, 40, 3 * n])}) * 7 % {max(n, 1)}"
+        source = choice([a, b]) + choice(["", self.index(a)])
         writes = [
-            f"{a}{self.index(a)} {choice(['=', '+='])} {choice([a, b])}{choice(['', self.index(a)])}",
+            f"{a}{self.index(a)} {choice(['=', '+='])} {source}",
             f"{a}{self.index(a)} = 2",
             f"np.add.at({a}, {where}, 1)",
             f"{a}[{where}] = 3",

@@ -10,7 +10,7 @@ from irjit.codegen.host import HostEmitter
 from irjit.codegen.llvm import routines
 from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.llvm.nest_emitter import NestEmitter, Span, counting
-from irjit.codegen.llvm.tiling import TiledKernel
+from irjit.codegen.llvm.tiled_kernel import TiledKernel
 from irjit.codegen.loops import Array, CallExtern, Kernel, Program, Storage, walk
 from irjit.ir import sizes
 from irjit.ir.sizes import Size, Variable

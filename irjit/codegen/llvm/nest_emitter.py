@@ -159,7 +159,7 @@ class NestEmitter:
         whole: Callable[[Size], None],
         last: Callable[[Size, int], None],
     ) -> Span | None:
-        """Emit the whole steps, and the last one if its length is known; else return what is left."""
+        """Emit the whole steps, and the last if its length is known; else return what is left."""
         count = span.count // step
         if count != 0:
             with counting(self.evaluator, count) as index:
@@ -196,10 +196,8 @@ class NestEmitter:
 
     def _body(self, points: Points) -> None:
         for number, point in enumerate(points):
-            for write, accumulator in zip(
-                self.folds, self.accumulators[number] if self.folds else ()
-            ):
-                self._advance(write, accumulator, point)
+            for k, fold in enumerate(self.folds):
+                self._advance(fold, self.accumulators[number][k], point)
             self._store([write for write in self.nest.writes if type(write) is Write], point)
             for write in self.nest.writes:
                 if isinstance(write, Scatter):

@@ -5,15 +5,14 @@ The cuts depend on sizes alone, so results have the same bits with any number of
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from dataclasses import dataclass, field
 
-from irjit.codegen import folding
 from irjit.codegen.expressions import Expressions
 from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.llvm.packing import choose_layout, is_packable, packed
+from irjit.codegen.llvm.partials import Partials, clearing, clearing_all
 from irjit.codegen.llvm.plans import Plan, Planner, estimate, merge_axes
+from irjit.codegen.llvm.tiled_kernel import TiledKernel
 from irjit.codegen.loops import (
     Allocate,
     Array,
@@ -28,14 +27,13 @@ from irjit.codegen.loops import (
     Scatter,
     Step,
     Storage,
-    Write,
     blocks_of,
 )
-from irjit.codegen.merging import is_private, is_serial
+from irjit.codegen.merging import is_serial
 from irjit.codegen.nests import is_contraction
 from irjit.codegen.usage import usage
 from irjit.ir import sizes
-from irjit.ir.sizes import Shape, Size, Variable
+from irjit.ir.sizes import Shape, Size
 
 _TILE_BYTES = 1 << 14  # that one tile touches
 _CONTRACTION_TILE_BYTES = 3 << 16
@@ -49,31 +47,6 @@ _LARGEST_PARTIAL = 1 << 12  # elements, for a fold along an inner row
 _TYPICAL_TILE = 256
 _TYPICAL_TRIPS = 16
 _TRANSPOSING = 1.15  # what scratch with its rows innermost must gain, to be worth the risk
-
-
-@dataclass(eq=False)
-class TiledKernel(Kernel):
-    """The last of `extents` is cut into tiles; a tile has one position on each of the others."""
-
-    extents: dict[Axis, Size] = field(default_factory=dict)
-    absorbed: tuple[Axis, ...] = ()  # rows that were merged into those, and stay at 0
-    tile: Size = 1
-    tasks: Size = 1
-    work: Size = 0  # rough cycles
-    opening: list[Plan] = field(default_factory=list)  # run by each task, before its tiles
-    plans: list[Plan] = field(default_factory=list)
-    scratch_arrays: list[Array] = field(default_factory=list)
-    start: Variable = field(default_factory=lambda: Variable("start", (0, None)))  # of the tile
-    task: Variable = field(default_factory=lambda: Variable("task", (0, None)))
-
-    @property
-    def tiled(self) -> Axis | None:
-        return next(reversed(self.extents), None)
-
-    @property
-    def tiles(self) -> Size:
-        *outer, last = self.extents.values() or [1]
-        return sizes.product(outer) * sizes.ceil_divide(last, self.tile)
 
 
 class Tiler:
@@ -304,26 +277,12 @@ class _KernelTiler:
             kernel.tiles != 1 and not is_cached and (len(kernel.nests) > 1 or self.has_contraction)
         )
 
-    def _crossing(self, nest: Nest) -> list[Write]:
-        """The writes in which tiles meet."""
-        is_folded = not nest.folded.isdisjoint(self.kernel.extents)
-        return [
-            write
-            for write in nest.writes
-            if (isinstance(write, Fold) and is_folded)
-            or (
-                isinstance(write, Scatter)
-                and self.kernel.extents
-                and not is_private(nest.axes[0], [(write.array, write.index)])
-            )
-        ]
-
     def _choose_tasks(self) -> None:
         kernel = self.kernel
         if not kernel.extents or any(map(is_serial, kernel.nests)):
             return
         tasks = sizes.minimum(kernel.work // _TASK_CYCLES, _MOST_TASKS)
-        partials = {write.array for nest in kernel.nests for write in self._crossing(nest)}
+        partials = {write.array for nest in kernel.nests for write in kernel.crossing(nest)}
         if partials:
             tasks = sizes.maximum(tasks, kernel.tiles // _TILES_IN_A_SUM)
             size = sum(array.size for array in partials)
@@ -331,9 +290,9 @@ class _KernelTiler:
             few, many = (kernel.work // (share * size + 1) for share in (16, 128))
             tasks = sizes.minimum(tasks, sizes.maximum(sizes.minimum(few, _FEW_TASKS), many))
         tasks = sizes.maximum(sizes.minimum(tasks, kernel.tiles), 1)
-        kernel.tasks = (
-            tasks - tasks % 2 if isinstance(tasks, int) and 1 < tasks < kernel.tiles else tasks
-        )  # type: ignore[operator]
+        if isinstance(tasks, int) and tasks > 1 and tasks != kernel.tiles:
+            tasks -= tasks % 2
+        kernel.tasks = tasks
 
     # Steps around the kernel
 
@@ -377,23 +336,24 @@ class _KernelTiler:
     def _add(self, plan: Plan) -> None:
         """Add a plan to the kernel, with what starts and ends the folds that it accumulates."""
         kernel, nest = self.kernel, plan.nest
-        crossing = self._crossing(nest)
+        crossing = kernel.crossing(nest)
+        folds_rows = any(isinstance(write, Fold) for write in crossing)
+        openings: list[Nest] = []
         if crossing and kernel.tasks != 1:
-            nest = plan.nest = self._with_partials(nest, crossing)
-        elif not self.accumulates and (folds := [w for w in crossing if isinstance(w, Fold)]):
-            for write in {write.array: write for write in folds}.values():
-                kernel.opening.append(self._opening(write, ()))
-        if (
-            plan.accumulates
-            and not self.accumulates
-            and not any(isinstance(w, Fold) for w in crossing)
-        ):
-            kept = tuple(axis for axis in nest.axes if axis not in nest.folded)
-            folds = [write for write in nest.writes if isinstance(write, Fold)]
-            starts = tuple(start for write in folds for start in self._starts(write, write.index))
-            clearing = self._planner(Nest(kept, starts))
-            kernel.plans.append(self._aligned(clearing.best()))
-        plan.accumulates |= self.accumulates or any(isinstance(w, Fold) for w in crossing)
+            partials = Partials(nest, crossing, kernel.tasks, kernel.task.dim, self.exprs)
+            plan.nest, openings = partials.nest, partials.openings
+            self.before += partials.allocations
+            for combining, accumulates in partials.combinings:
+                self.after += self.tiler.steps_of(combining, combining.axes[:-1], accumulates)
+        elif not self.accumulates:
+            folds = {write.array: write for write in crossing if isinstance(write, Fold)}
+            openings = [clearing_all(write, (), self.exprs) for write in folds.values()]
+        for opening in openings:
+            extents = {axis: estimate(axis.extent) for axis in opening.axes}
+            kernel.opening.append(Planner(opening, extents, self.tiler.machine).best())
+        if plan.accumulates and not (self.accumulates or folds_rows):
+            kernel.plans.append(self._aligned(self._planner(clearing(nest, self.exprs)).best()))
+        plan.accumulates |= self.accumulates or folds_rows
         kernel.plans.append(plan)
 
     def _aligned(self, plan: Plan, widest: int = 64) -> Plan:
@@ -404,55 +364,6 @@ class _KernelTiler:
                 plan.lanes, scale * math.gcd(*sizes.terms(self.kernel.tile).values())
             )
         return plan
-
-    def _starts(self, write: Write, index: Shape) -> list[Write]:
-        assert isinstance(write, Fold | Scatter) and write.combine
-        values = folding.identity_of(write.combine, write.array.dtype), 0
-        return [
-            Write(a, index, self.exprs.constant(x, a.dtype)) for a, x in zip(write.arrays, values)
-        ]
-
-    def _opening(self, write: Write, prefix: Shape) -> Plan:
-        """A nest that sets all of a write's array, or its slab at `prefix`, to the identity."""
-        axes = tuple(Axis("all", extent) for extent in write.array.shape[len(prefix) :])
-        nest = Nest(axes, tuple(self._starts(write, (*prefix, *(axis.dim for axis in axes)))))
-        return Planner(nest, {a: estimate(a.extent) for a in axes}, self.tiler.machine).best()
-
-    def _with_partials(self, nest: Nest, crossing: list[Write]) -> Nest:
-        """Give each task its own copy of the crossing writes' arrays, and combine them afterwards."""
-        kernel, task = self.kernel, self.kernel.task.dim
-        partials: dict[Array, Array] = {}
-        for array in dict.fromkeys(array for write in crossing for array in write.arrays):
-            line = 64 // array.dtype.itemsize  # Two tasks never write to one cache line.
-            room = Array.temporary(
-                array.dtype, (kernel.tasks, sizes.ceil_divide(array.size, line) * line)
-            )
-            strides = (room.strides[0], *Array.packed(room.storage, array.shape).strides)
-            partials[array] = Array(room.storage, (kernel.tasks, *array.shape), strides)
-            self.before += [Allocate(room)] if room.storage.size is None else []
-
-        def private(write: Write) -> Write:
-            write = dataclasses.replace(
-                write, array=partials[write.array], index=(task, *write.index)
-            )
-            if isinstance(write, Fold) and write.positions:
-                return dataclasses.replace(write, positions=partials[write.positions])
-            return write
-
-        for write in {write.array: write for write in crossing}.values():
-            kernel.opening.append(self._opening(private(write), (task,)))
-            self._add_combining(write, partials, nest)
-        writes = tuple(private(write) if write in crossing else write for write in nest.writes)
-        return dataclasses.replace(nest, writes=writes)
-
-    def _add_combining(self, write: Write, partials: dict[Array, Array], nest: Nest) -> None:
-        assert isinstance(write, Fold | Scatter) and write.combine
-        kept = tuple(Axis("all", extent) for extent in write.array.shape)
-        each, index = Axis("task", self.kernel.tasks), tuple(axis.dim for axis in kept)
-        value, *position = (self.exprs.load(partials[a], (each.dim, *index)) for a in write.arrays)
-        fold = Fold(write.array, index, value, write.combine, *write.arrays[1:], *position)  # type: ignore[arg-type]
-        combining = Nest((*kept, each), (fold,), frozenset([each]), nest.sources)
-        self.after += self.tiler.steps_of(combining, kept, isinstance(write, Scatter))
 
 
 def _steps_in_a_row(plan: Plan, axis: Axis, row: Axis | None) -> int:

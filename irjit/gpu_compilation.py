@@ -44,7 +44,7 @@ class GpuTrace(Trace):
 
     @functools.cached_property
     def optimized(self) -> Graph:
-        return for_libraries(pipeline.optimize(self.graph))
+        return for_libraries(self.graph, pipeline.optimize)
 
     @property
     def gpu_code(self) -> GpuCode:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from irjit.codegen import loops
+from irjit.codegen.expressions import Expressions
 from irjit.codegen.loops import Array, Axis, Kernel, Load, Nest, Step, Storage
 from irjit.codegen.ptx import atomics, layout, products, residence, stages
 from irjit.codegen.ptx.barriers import Unswap, uses_of, with_barriers
@@ -20,8 +21,7 @@ from irjit.codegen.ptx.machine import Gpu
 from irjit.codegen.ptx.preparation import rewrite
 from irjit.codegen.ptx.residence import Residence, Uses, is_small, joined, nests_in
 from irjit.codegen.ptx.stages import Grid, Spread
-from irjit.ir import elementwise as ew
-from irjit.ir import sizes
+from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Size
 from irjit.ir.types import BOOL
 
@@ -66,16 +66,16 @@ class _Pending:
     is_pinned: bool = False
 
 
-def plan(where: Residence, gpu: Gpu) -> list[Any]:
+def plan(where: Residence, gpu: Gpu, exprs: Expressions) -> list[Any]:
     """The program as steps of the host, among which are launches."""
-    steps = _Planner(where, gpu).plan(where.program.steps)
+    steps = _Planner(where, gpu, exprs).plan(where.program.steps)
     _find_private(steps, where)
     return steps
 
 
 class _Planner:
-    def __init__(self, where: Residence, gpu: Gpu) -> None:
-        self.where, self.gpu = where, gpu
+    def __init__(self, where: Residence, gpu: Gpu, exprs: Expressions) -> None:
+        self.where, self.gpu, self.exprs = where, gpu, exprs
         self.grid = Grid(GRID_THREADS, gpu.processors * BLOCKS_PER_PROCESSOR)
         self.planned: list[Any] = []
         self.pending = _Pending()
@@ -220,7 +220,8 @@ class _Planner:
 
     def add_by_rows(self, step: Step, kernels: list[Kernel], unswaps: list[Unswap]) -> bool:
         """If no row of a loop needs another's, each group of threads keeps one row throughout."""
-        nests = [nest for kernel in kernels for nest in kernel.nests]
+        turned = {x: [_kept_first(nest, self.exprs) for nest in x.nests] for x in kernels}
+        nests = [nest for kernel in kernels for nest in turned[kernel]]
         rows, uses = nests[0].axes[:1], self.uses([step])
         written = {s for nest in nests for s in nest.written}
         written |= {s for x in unswaps for s in (x.first, x.second)}
@@ -245,7 +246,8 @@ class _Planner:
         )
         local -= {s for x in unswaps for s in (x.first, x.second)}
         scratch = stages.row_sizes(nests, rows, local)
-        group = stages.choose_group(nests, rows, scratch, self.grid)
+        widest = replace(self.grid, threads=stages.threads_for(nests), is_looping=True)
+        group = stages.choose_group(nests, rows, scratch, widest)
         if group is None:
             return False
         grid = replace(self.grid, threads=max(group, 64))  # small blocks reach more processors
@@ -253,7 +255,7 @@ class _Planner:
 
         def stage(x: Step) -> Iterator[Any]:
             if isinstance(x, Kernel):
-                yield from stages.by_rows(x.nests, rows, group, scratch, grid)
+                yield from stages.by_rows(turned[x], rows, group, scratch, grid)
             else:
                 yield from _in_one_block(x, grid.threads)
 
@@ -328,6 +330,17 @@ def _is_long_loop(step: Any) -> bool:
 def _is_serial(kernel: Kernel) -> bool:
     scatters = (w for nest in kernel.nests for w in nest.writes if isinstance(w, loops.Scatter))
     return any(w.combine and not atomics.can_combine(w.combine, w.array.dtype) for w in scatters)
+
+
+def _kept_first(nest: Nest, exprs: Expressions) -> Nest:
+    order = sorted(nest.axes, key=lambda axis: axis in nest.folded)
+    if order[0] is nest.axes[0]:
+        return nest
+    axes = dict(zip(order, exprs.axes([axis.extent for axis in order])))
+    renamed = exprs.rewrite(nest, rename={old: new.dim for old, new in axes.items()}.get)
+    return replace(
+        renamed, axes=tuple(axes.values()), folded=frozenset(axes[x] for x in nest.folded)
+    )
 
 
 def _rows_keep_apart(

@@ -14,7 +14,7 @@ from irjit.ir import sizes
 from irjit.ir.sizes import Shape, Size
 
 GUESSED_EXTENT = 4096  # of an axis whose size is known only at run time
-LINE_BYTES = 128
+LINE_BYTES, SECTOR_BYTES = 128, 32
 POINT_OVERHEAD = 6  # in the units of `Nest.cost`: finding a point's indices
 LONG_FOLD = 32  # more items than this for one thread are worth a second step, if blocks are idle
 
@@ -103,7 +103,7 @@ class Layout:
     folded: Space
     keepers: int
     folders: int = 1
-    folders_adjoin: bool = False
+    stride: int = 1  # how many keepers lie between one folder and the next
     unroll: int = 1
     splits: Size = 1
 
@@ -180,13 +180,17 @@ def choose_layout(nest: Nest, bound: Sequence[Axis], threads: int, teams: int = 
         if adjoin:
             folded = _with_vectors(folded, touched, budget)
         else:
-            kept = _with_vectors(kept, touched, budget)
+            crowded = guess_items(kept) * 4 // threads if folded and teams == 1 else budget
+            kept = _with_vectors(kept, touched, min(budget, power_of_two(crowded + 1) // 2))
         spare = guess_items(kept) // (threads * teams) if folded else budget
-        kept = _with_reuse(kept, nest, touched, min(budget // lanes(kept + folded), spare))
+        outer, room = len(kept) - (not adjoin), min(budget // lanes(kept + folded), spare)
+        kept = _with_reuse(kept[:outer], nest, touched, room) + kept[outer:]
+        if not adjoin and nest.cost <= 8:
+            folded = _with_windows(folded)
     unroll = max(min(budget // lanes(kept + folded), 4), 1)
     if not folded:
         return Layout(kept, (), threads, unroll=unroll)
-    return _share_fold(Layout(kept, folded, threads, 1, adjoin, unroll), nest, teams)
+    return _share_fold(Layout(kept, folded, threads, unroll=unroll), nest, teams, adjoin)
 
 
 def _largest_batch(nest: Nest, folds: bool) -> int:
@@ -237,23 +241,31 @@ def _with_vectors(space: Space, touched: Sequence[Access], budget: int) -> Space
 
 
 def _with_reuse(kept: Space, nest: Nest, touched: Sequence[Access], budget: int) -> Space:
-    """Give lanes to a second kept axis, if neighbours along it read the same cache lines.
+    """Give lanes to the outer kept axes along which neighbours read the same cache lines.
 
     That makes the register tile of a transpose, a stencil or a product.
     """
-    for k in reversed(range(len(kept) - (not nest.folded or kept[-1:] != () and lanes(kept) > 1))):
+    spans = list(kept)
+    for k in reversed(range(len(kept))):
         axis = kept[k].axes[-1]
-        crosswise = [x for x in touched if x.slope(axis) == 1 and x.weight >= 1]
-        if crosswise and k < len(kept) - 1:
-            width = 2 * VECTOR_BYTES // crosswise[0].itemsize
-        elif budget > 1 and _reads_again(nest, axis):
-            width = min(power_of_two(budget + 1) // 2, 4)
-        else:
+        crosswise = [x.itemsize for x in touched if x.slope(axis) == 1 and x.weight >= 1]
+        if budget <= 1 or not (crosswise or _reads_again(nest, axis)):
             continue
-        width = min(width, 8 if budget > 1 else 1)
-        if width > 1 and _can_cut(kept[k], width):
-            return (*kept[:k], replace(kept[k], lanes=width), *kept[k + 1 :])
-    return kept
+        width = min(2 * VECTOR_BYTES // crosswise[0], 8) if crosswise else 4 if budget >= 4 else 2
+        if _can_cut(kept[k], width):
+            spans[k], budget = replace(kept[k], lanes=width), budget // width
+    return tuple(spans)
+
+
+def _with_windows(folded: Space) -> Space:
+    """Write out the short inner loops of a fold, such as a convolution's, to save dividing."""
+    spans = list(folded)
+    for k in reversed(range(1, len(folded))):
+        extent = folded[k].extent
+        if not isinstance(extent, int) or not 0 < extent * lanes(tuple(spans)) <= 9:
+            break
+        spans[k] = replace(folded[k], lanes=extent)
+    return tuple(spans)
 
 
 def _reads_again(nest: Nest, axis: Axis) -> bool:
@@ -265,12 +277,12 @@ def _reads_again(nest: Nest, axis: Axis) -> bool:
     return False
 
 
-def _share_fold(layout: Layout, nest: Nest, teams: int) -> Layout:
+def _share_fold(layout: Layout, nest: Nest, teams: int, adjoin: bool) -> Layout:
     """Put as many threads on each fold as memory wants side by side, or as would be idle."""
     threads, kept, length = layout.keepers, guess_items(layout.kept), guess_items(layout.folded)
     is_scan = any(isinstance(write, loops.Scan) for write in nest.writes)
     folders, most = 1, threads
-    if layout.folders_adjoin:
+    if adjoin:
         folders = min(power_of_two(length / 4), WARP, threads)
     elif is_scan:
         most = 1
@@ -281,11 +293,15 @@ def _share_fold(layout: Layout, nest: Nest, teams: int) -> Layout:
     if kept == 1 and not nest.reads.isdisjoint(nest.written) and not is_scan:
         folders = threads  # a spare thread that repeated the fold could read what it overwrites
     unroll = min(layout.unroll, -(-length // folders))
-    if teams > 1 and length >= 4 * folders:
-        unroll = max(
-            unroll, min(_largest_batch(nest, True) // lanes(layout.kept + layout.folded), 4)
-        )
-    layout = replace(layout, keepers=threads // folders, folders=folders, unroll=max(unroll, 1))
+    room = _largest_batch(nest, True) // lanes(layout.kept + layout.folded)
+    sharers = max(teams * threads // (kept * folders), 1) if length > LONG_FOLD * folders else 1
+    unroll = max(unroll, min(room, 4, length // (folders * sharers)))
+    keepers, stride = threads // folders, 1
+    if not adjoin:  # Folders in one warp meet soonest, as long as the keepers' reads stay whole.
+        item_bytes = layout.kept[-1].lanes * nest.writes[0].array.dtype.itemsize
+        wanted = LINE_BYTES if length >= 16 * folders else SECTOR_BYTES
+        stride = min(max(WARP // folders, wanted // item_bytes), keepers)
+    layout = replace(layout, keepers=keepers, folders=folders, stride=stride, unroll=max(unroll, 1))
     count, units = items(layout.folded), layout.kept_units(layout.kept)
     is_short = sizes.highest(count) <= LONG_FOLD * folders or isinstance(nest.axes[0], Split)
     if teams == 1 or is_short or sizes.lowest(units) > teams / 2:

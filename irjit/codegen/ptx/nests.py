@@ -64,10 +64,10 @@ class NestEmitter:
 
     def ranks(self, team: Team) -> tuple[Value, Value]:
         """This thread's number among the keepers, and among the folders."""
-        layout, member = self.layout, team.member
-        near = layout.folders if layout.folders_adjoin else layout.keepers
-        low, high = member & (near - 1), member >> (near.bit_length() - 1)
-        return (high, low) if layout.folders_adjoin else (low, high)
+        stride, folders, member = self.layout.stride, self.layout.folders, team.member
+        higher = member >> stride.bit_length() - 1
+        keeper = (higher >> folders.bit_length() - 1) * stride + (member & stride - 1)
+        return keeper, higher & folders - 1
 
     def kept_tile(self, team: Team, point: Position, kept: Space, unit: Value) -> Tile:
         layout = self.layout
@@ -153,8 +153,9 @@ class NestEmitter:
     def store_totals(self, team: Team, tile: Tile, totals: Totals, groups: int = 1) -> None:
         """Merge over the folders, and then over `groups` of the team's size."""
         layout, reducers = self.layout, [reducer for reducer, _ in totals]
-        stride = 1 if layout.folders_adjoin else layout.keepers
-        states = team.fold(list(map(read, totals.values())), reducers, stride, layout.folders)
+        states = team.fold(
+            list(map(read, totals.values())), reducers, layout.stride, layout.folders
+        )
         states = team.fold(states, reducers, team.size, groups)
         is_first = self.ranks(team)[1].eq(0) if layout.folders > 1 else None
         tile = tile.only(both(is_first, team.thread < team.size if groups > 1 else None))

@@ -13,8 +13,7 @@ from irjit.codegen.ptx.machine import VECTOR_BYTES, Gpu
 from irjit.codegen.ptx.memory import Memory, Position
 from irjit.codegen.ptx.threads import Team
 from irjit.codegen.ptx.tiles import Tile, coordinates, load_elements
-from irjit.ir import elementwise as ew
-from irjit.ir import sizes
+from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Size
 from irjit.ir.types import INDEX
 

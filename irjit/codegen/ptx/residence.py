@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from irjit.codegen import loops
@@ -80,7 +81,8 @@ class Residence:
     def own_uses(self, step: Any) -> Uses:
         """What a step or a launch reads and writes, apart from the steps in a loop or branch."""
         if step not in self._uses:
-            found = own_usage(step, self.program.scalars)
+            head = replace(step, carried=frozenset()) if isinstance(step, loops.Loop) else step
+            found = own_usage(head, self.program.scalars)
             self._uses[step] = Uses(*map(frozenset, found))
         return self._uses[step]
 

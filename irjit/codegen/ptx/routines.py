@@ -18,8 +18,7 @@ from irjit.codegen.loops import Apply, Array, Axis, CallExtern, Constant, Expr, 
 from irjit.codegen.ptx import abi
 from irjit.codegen.ptx.abi import Origin
 from irjit.codegen.ptx.layout import guess
-from irjit.ir import elementwise as ew
-from irjit.ir import linalg, ops, sizes
+from irjit.ir import elementwise as ew, linalg, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap, contiguous_strides
 from irjit.ir.sizes import Shape, Size

@@ -9,8 +9,7 @@ import numpy as np
 
 from irjit.codegen import loops
 from irjit.codegen.loops import Apply, Array, Constant, Index, Kernel, Load, Nest, Scatter
-from irjit.ir import elementwise as ew
-from irjit.ir import sizes
+from irjit.ir import elementwise as ew, sizes
 from irjit.ir.index_map import contiguous_strides
 from irjit.ir.types import BOOL, INDEX
 

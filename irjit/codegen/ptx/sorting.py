@@ -10,8 +10,7 @@ import numpy as np
 
 from irjit.codegen import loops
 from irjit.codegen.loops import Array, Axis, Expr, Index, Kernel, Load, Nest, Step, Write
-from irjit.ir import elementwise as ew
-from irjit.ir import ordering, sizes
+from irjit.ir import elementwise as ew, ordering, sizes
 from irjit.ir.types import BOOL, INDEX
 
 _MOST_PROBES = 36  # No GPU has room for a longer row.

@@ -36,6 +36,7 @@ class Grid:
     threads: int
     teams: int = 1
     is_resident: bool = False  # exactly `teams` blocks run, all at once
+    is_looping: bool = False  # rows that stay apart save barriers across the grid on every trip
 
 
 @dataclass(eq=False)
@@ -231,7 +232,7 @@ def choose_group(
     if group > 1 or sum(scratch.values()) > MOST_PRIVATE:  # leave room for several blocks
         group = max(group, power_of_two(kept_bytes * grid.threads / (SCRATCH_BYTES / 2)))
     group = min(group, grid.threads)
-    if count * group * 4 < wanted and longest > LONGEST_LONE_ROW:
+    if count * group * 4 < wanted and longest > LONGEST_LONE_ROW * (4 if grid.is_looping else 1):
         return None
     is_crosswise = any(_rows_adjoin(nest, rows, scratch) for nest in nests)
     return None if is_crosswise and group > 1 and count * longest > 2**18 else group
@@ -273,7 +274,7 @@ def by_rows(
                 layouts.guess_items(layout.kept) * layouts.lanes(layout.kept)
                 > layout.keepers * MOST_ACCUMULATORS
             ):
-                layout = replace(layout, keepers=group, folders=1)
+                layout = replace(layout, keepers=group, folders=1, stride=1)
             whole = tuple(
                 s if s.extent % s.lanes == 0 else replace(s, lanes=1) for s in layout.kept
             )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from irjit.codegen.assembler import Module
 from irjit.codegen.expressions import Expressions
 from irjit.codegen.loops import Program, Storage
-from irjit.codegen.ptx import launches, routines
+from irjit.codegen.ptx import launches, routines, small_matrices
 from irjit.codegen.ptx.abi import Boundary
 from irjit.codegen.ptx.host import GpuCode, GpuHostEmitter
 from irjit.codegen.ptx.kernels import Kernels
@@ -16,7 +16,7 @@ from irjit.codegen.ptx.machine import Gpu
 from irjit.codegen.ptx.preparation import prepare
 from irjit.codegen.ptx.residence import Residence
 from irjit.codegen.usage import drop_unused_allocations
-from irjit.ir import linalg
+from irjit.ir import linalg, ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node
 from irjit.passes.dead_code import remove_dead_code
@@ -45,7 +45,7 @@ class GpuTarget:
         offered = [x for k, x in enumerate(program.arguments) if k not in resident]
         offered += [x for k, x in enumerate(program.results) if k not in staying]
         where = Residence(program, [array.storage for array in offered if not array.shape])
-        steps = launches.plan(where, self.gpu)
+        steps = launches.plan(where, self.gpu, exprs)
         return GpuProgram(program.arguments, program.results, steps, program.scalars, where)
 
     def emit(
@@ -70,15 +70,20 @@ def _starting_inside(program: Program) -> set[Storage]:
 
 class _Expander(Copier):
     def visit(self, node: Node) -> Node | Sequence[Node]:
+        operands = [self[x] for x in node.operands]
         if node.op is linalg.CHOLESKY_ADJOINT:
-            return linalg.cholesky_adjoint_formula(*(self[x] for x in node.operands))
-        return super().visit(node)
+            return linalg.cholesky_adjoint_formula(*operands)
+        return small_matrices.expanded(node.op, operands, node.attrs) or super().visit(node)
 
 
-def for_libraries(graph: Graph) -> Graph:
-    """An optimised graph, in terms of what cuBLAS and cuSOLVER have."""
-    if any(node.op is linalg.CHOLESKY_ADJOINT for node in graph.walk()):
-        expanded = Graph()
-        _Expander().into(graph, expanded)
-        graph = expanded
+def for_libraries(graph: Graph, optimize: Callable[[Graph], Graph]) -> Graph:
+    """The optimised graph, whose linear algebra is loops or what cuBLAS and cuSOLVER have."""
+    graph = optimize(graph)
+    if any(isinstance(node.op, ops.Extern) for node in graph.walk()):
+        for _ in range(2):  # the adjoint's formula has solves of its own
+            graph, whole = Graph(), graph
+            _Expander().into(whole, graph)
+        graph = optimize(graph)
+    if not any(node.op is ops.MATMUL for node in graph.walk()):
+        return graph
     return remove_dead_code(rewrite(graph, [routines.use_cublas]))

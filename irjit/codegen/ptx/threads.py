@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +15,7 @@ from irjit.codegen.ptx.machine import WARP
 from irjit.ir.types import BOOL, INDEX
 
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
-EXCHANGE_BYTES = 8192  # of shared memory, through which warps pass values to each other
+EXCHANGE_BYTES = 12288  # of shared memory, through which warps pass values to each other
 
 Words = list[Value]  # the state of one fold, as real scalars
 Merge = Callable[[Words, Words], Words]
@@ -125,12 +127,12 @@ class Team:
         states = [self._butterfly(s, merge, stride, near) for s, merge in zip(states, merges)]
         if near == count:
             return states
-        room = EXCHANGE_BYTES // (8 * self.block_size // near)  # in words for each thread
-        batch = max(room // max(map(len, states)), 1)
+        room = EXCHANGE_BYTES // (8 * self.block_size // near)  # in words for each warp's share
+        batch = room // max(map(len, states))
         folded: list[Words] = []
         for k in range(0, len(states), batch):
             chosen = slice(k, k + batch)
-            folded += self._across_warps(states[chosen], merges[chosen], stride, near, count, room)
+            folded += self._across_warps(states[chosen], merges[chosen], stride, near, count)
         return folded
 
     def _butterfly(self, state: Words, merge: Merge, stride: int, count: int) -> Words:
@@ -142,38 +144,30 @@ class Team:
         return state
 
     def _across_warps(
-        self,
-        states: Sequence[Words],
-        merges: Sequence[Merge],
-        stride: int,
-        near: int,
-        count: int,
-        room: int,
+        self, states: Sequence[Words], merges: Sequence[Merge], stride: int, near: int, count: int
     ) -> list[Words]:
         """Each warp's share goes to a slot. Its `near` lanes then divide all the slots up."""
-        far, slots = count // near, self.block_size // near
-        ahead, rank = self.thread.bitcast(UINT64), self.thread.bitcast(UINT64) / stride % near
-        own = ahead / (stride * near) * stride + ahead % stride
-        first = own - own / stride % far * stride
-        readers = min(near, far)
+        far, slots, thread = count // near, self.block_size // near, self.thread.bitcast(UINT64)
+        rank, own = thread / stride % near, thread / (stride * near) * stride + thread % stride
+        first, readers = own - own / stride % far * stride, min(near, far)
         sources = [first + (rank % readers + k) * stride for k in range(0, far, readers)]
-        words = [word for state in states for word in state]
-        received: list[Words] = []  # for each word, its value in each of the sources
-        for start in range(0, len(words), room):
-            part = words[start : start + room]
-            self.group(self.block_size).barrier()
-            with self.function.when(rank.eq(0)):
-                for k, word in enumerate(part):
-                    self.function.store(word, self._slot(own, k * slots))
-            self.group(self.block_size).barrier()
-            for k, word in enumerate(part):
-                addresses = (self._slot(source, k * slots) for source in sources)
-                received.append([self.function.load(at, word.dtype) for at in addresses])
+        numbers = itertools.count(0, slots)
+        starts = [[next(numbers) for _ in state] for state in states]
+        self.group(self.block_size).barrier()
+        with self.function.when(rank.eq(0)):
+            for word, start in zip(itertools.chain(*states), itertools.chain(*starts)):
+                self.function.store(word, self._slot(own, start))
+        self.group(self.block_size).barrier()
         folded = []
-        for state, merge in zip(states, merges):
-            shares = [list(share) for share in zip(*received[: len(state)])]
-            del received[: len(state)]
-            folded.append(self._butterfly(merged(shares, merge), merge, stride, readers))
+        for state, merge, places in zip(states, merges, starts):
+            shares = (
+                [
+                    self.function.load(self._slot(source, at), x.dtype)
+                    for x, at in zip(state, places)
+                ]
+                for source in sources
+            )
+            folded.append(self._butterfly(functools.reduce(merge, shares), merge, stride, readers))
         return folded
 
     def _slot(self, number: Value, start: int) -> Value:
@@ -209,12 +203,3 @@ def choose(condition: Value | None, a: Words, b: Words) -> Words:
     if condition is None:
         return a
     return [condition.function.select(condition, x, y) for x, y in zip(a, b)]
-
-
-def merged(states: Sequence[Words], merge: Merge) -> Words:
-    """All of `states`, in pairs."""
-    level = list(states)
-    while len(level) > 1:
-        pairs = [merge(a, b) for a, b in zip(level[::2], level[1::2])]
-        level = pairs + level[2 * len(pairs) :]
-    return level[0]

@@ -105,7 +105,9 @@ class Tile:
                 access = flattened(
                     Access(self.memory.offset(array, array.offset(index)), 0, 0), self.space
                 )
-                width = min(direction.count, VECTOR_BYTES // array.dtype.itemsize)
+                width = min(
+                    direction.count & -direction.count, VECTOR_BYTES // array.dtype.itemsize
+                )
                 while width > 1:
                     if access.is_vector(direction.along, width):
                         return k, width

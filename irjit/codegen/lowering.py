@@ -25,6 +25,7 @@ from irjit.codegen.nests import NestBuilder, stale_loads
 from irjit.ir import elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, Node
 from irjit.ir.index_map import IndexMap
+from irjit.ir.sizes import estimate
 from irjit.passes.fusion import is_tiny, short_sum
 from irjit.passes.in_place import Liveness, versions_of_arguments
 
@@ -236,7 +237,7 @@ class _Lowerer:
     def _is_better_anew(self, node: Node) -> bool:
         """Whether a stencil's sweep should fill a new array, and not a temporary to copy back."""
         base, value = node.operands
-        if base not in self.arrays or not sizes.known_le(4 * base.type.size, 5 * value.type.size):
+        if base not in self.arrays or 4 * estimate(base.type.size) > 5 * estimate(value.type.size):
             return False
         old = self.arrays[base]
         if old.storage.kind == "argument" and (not node.graph.parent or node.graph.last_effect):
@@ -416,7 +417,12 @@ def _borders(map: IndexMap, shape: sizes.Shape) -> list[IndexMap] | None:
             lengths[moved[0]] = length
     covered, total = sizes.product(lengths), sizes.product(shape)
     is_minor = sizes.known_lt(covered, _WORTH_SKIPPING) or sizes.known_le(2 * covered, total)
-    if (is_minor and covered != total) or not all(sizes.known_lt(0, n) for n in lengths):
+    # An empty view may lie anywhere.
+    is_inside = all(
+        sizes.known_lt(0, n) or (sizes.known_le(0, start) and sizes.known_le(start + n, extent))
+        for start, n, extent in zip(map.offsets, lengths, shape)
+    )
+    if (is_minor and covered != total) or not is_inside:
         return None
     boxes, rest = [], IndexMap.identity(shape)
     for axis, (start, length) in enumerate(zip(map.offsets, lengths)):

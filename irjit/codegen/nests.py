@@ -28,7 +28,7 @@ from irjit.codegen.loops import (
 from irjit.ir import elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
-from irjit.ir.sizes import Shape, Size
+from irjit.ir.sizes import Shape, Size, estimate
 from irjit.ir.types import BOOL
 
 WriteAt = Callable[[Shape], Write]
@@ -142,7 +142,10 @@ class NestBuilder:
 
         if 0 in node.shape:
             return []
-        return [self.nest(domain, write_at, folded, _fold_order(node, domain, folded, kept))]
+        order = _fold_order(
+            node, self.nest(domain, write_at, folded, can_unroll=False), folded, domain
+        )
+        return [self.nest(domain, write_at, folded, order)]
 
     def scan(self, node: Node, array: Array) -> list[Nest]:
         (x,), axis, combine = node.operands, node.attrs["axis"], node.attrs["combine"]
@@ -286,19 +289,25 @@ def _worth_unrolling(nest: Nest, axes: dict[int, Axis]) -> list[int]:
     return chosen
 
 
-def _fold_order(node: Node, domain: Shape, folded: Sequence[int], kept: list[int]) -> list[int]:
-    """Put first the axis to share among threads: a folded one only if the result is small."""
+def _fold_order(node: Node, nest: Nest, folded: Sequence[int], domain: Shape) -> list[int]:
+    """The order of a fold's axes. The first is shared among threads, and fuses with other nests.
+
+    It is the largest operand's outermost, unless that is folded and the result is large.
+    """
     order = list(range(len(domain)))
+    axes = dict(zip((k for k in order if domain[k] != 1), nest.axes))
     size, length = node.type.size, sizes.product(domain[k] for k in folded)
-    if not isinstance(size, int):
-        return order
-    is_matrix = node.op is ops.MATMUL and 1 not in node.shape[-2:]
-    least = 4 * max(node.type.shape) if is_matrix else min(4 * size, _LONG_FOLD)
-    is_small = size <= _LARGEST_PARTIAL and not sizes.known_lt(length, least)
-    if not is_small:
-        return kept + list(folded) if order[0] in folded else order
-    if node.op is ops.MATMUL:
-        is_shared = all(n == 1 for n in node.shape[:-2])
-    else:  # the gradient of a convolution's weights, say
-        is_shared = node.operands[0].op is ew.MUL and len(kept) > 1 and len(folded) > 1
-    return [*folded, *kept] if is_shared and not sizes.known_lt(length, _LONG_FOLD) else order
+    whole = [x.offset for x in nest.loads if x.axes == set(nest.axes) and not x.inputs]
+    is_reused = is_contraction(nest)
+    if is_reused:
+        is_one_product = node.op is ops.REDUCE or all(n == 1 for n in node.shape[:-2])
+        if is_one_product and isinstance(size, int) and not sizes.known_lt(length, _LONG_FOLD):
+            order.sort(key=lambda k: k not in folded)
+    elif whole:
+        strides = {k: abs(estimate(sizes.split(whole[0], axis)[0])) for k, axis in axes.items()}
+        order = sorted(axes, key=lambda k: -strides[k])
+    if isinstance(size, int) and next((k for k in order if k in axes), None) in folded:
+        least = 4 * max(node.type.shape) if is_reused else min(4 * size, _LONG_FOLD)
+        if size > _LARGEST_PARTIAL or sizes.known_lt(length, least):
+            order.sort(key=lambda k: k in folded)
+    return order

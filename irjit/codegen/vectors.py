@@ -98,7 +98,10 @@ def _store_run(value: Value, address: Value, count: int | Value) -> None:
         return
     value = value.to(_memory_type(value.dtype))
     name = f"llvm.masked.store.{mangled(value.dtype, lanes)}.p0"
-    f.call(name, None, value, address, f.const(1, INT32), active_mask(f, lanes, count))
+    with f.when(count.eq(lanes)) as otherwise:  # Some CPUs are slow at any masked store.
+        f.store(value, address)
+        otherwise()
+        f.call(name, None, value, address, f.const(1, INT32), active_mask(f, lanes, count))
 
 
 def load(place: Place) -> Element:

@@ -7,13 +7,13 @@ from typing import Any
 
 from irjit.derived.common import Argnums, Function, Subject, derive, traced
 from irjit.frontend.calling import direct
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Node, nested_graph
+from irjit.ir.sizes import estimate
 from irjit.transforms import batching, forward, reverse
 from irjit.transforms.graphs import require_differentiable
-from irjit.transforms.maps import estimate, retyped
+from irjit.transforms.maps import retyped
 from irjit.transforms.rules import Tangent, dense, refusal
 from irjit.transforms.wrappers import CUSTOM_VJP
 

@@ -20,6 +20,7 @@ Monomial: TypeAlias = tuple["Variable", ...]
 MAX_SIZE = 2**48  # No array has more elements, so a sum of sizes cannot overflow int64.
 SIZE_BOUNDS: Bounds = (0, MAX_SIZE)
 _PROOF_STEPS = 200  # Min and max terms branch; past this many steps a proof gives up.
+_ASSUMED_SIZE = 500
 _serials = itertools.count()
 
 
@@ -381,6 +382,16 @@ def known_lt(a: Size, b: Size) -> bool:
 
 def known_different(a: Size, b: Size) -> bool:
     return known_lt(a, b) or known_lt(b, a)
+
+
+def estimate(size: Size) -> int:
+    """What a cost model takes a size to be."""
+    if not isinstance(size, Dim):
+        return size
+    guess = substitute(size, lambda v: int(min(highest(v.dim), _ASSUMED_SIZE)))
+    return int(
+        guess if isinstance(guess, int) and guess > 1 else max(min(highest(size), _ASSUMED_SIZE), 1)
+    )
 
 
 def is_static(sizes: Iterable[Size]) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irjit import pipeline
-from irjit.codegen.llvm.plans import estimate
 from irjit.codegen.target import Target
 from irjit.ir import ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node, at_source
 from irjit.ir.picture import Picture
+from irjit.ir.sizes import estimate
 from irjit.ir.source import Source
 from irjit.reports.explain import Explanation
 

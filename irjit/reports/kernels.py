@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from irjit.codegen.expressions import MULTIPLY_ADD
-from irjit.codegen.llvm.plans import Plan, estimate
+from irjit.codegen.llvm.plans import Plan
 from irjit.codegen.llvm.routines import routine_for
 from irjit.codegen.llvm.tiled_kernel import TiledKernel
 from irjit.codegen.loops import Apply, Axis, CallExtern, Expr, Nest, Program, Storage
@@ -18,7 +18,7 @@ from irjit.codegen.ptx.products import Product
 from irjit.codegen.ptx.routines import Routine
 from irjit.codegen.ptx.target import GpuProgram
 from irjit.ir import sizes
-from irjit.ir.sizes import Shape, Size
+from irjit.ir.sizes import Shape, Size, estimate
 from irjit.ir.source import Source
 from irjit.ir.types import dtype_name
 

@@ -10,17 +10,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node, nested_graph, size_nodes
-from irjit.ir.sizes import Dim, Shape, Size
+from irjit.ir.sizes import Dim, Shape, Size, estimate
 from irjit.ir.types import ArrayType
 from irjit.transforms.batching_control import batch_check, batch_cond, batch_loop
 from irjit.transforms.batching_rules import RULES, Batch, batch_elementwise
 from irjit.transforms.dependence import controls, dependent_nodes
 from irjit.transforms.loop_builder import LoopBuilder
-from irjit.transforms.maps import estimate
 from irjit.transforms.rules import BATCHERS, refusal, results_of
 from irjit.transforms.wrappers import CHECKPOINT, CUSTOM_JVP, CUSTOM_VJP
 

@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, Node, size_nodes
+from irjit.ir.sizes import estimate
 from irjit.ir.types import ArrayType
 from irjit.transforms.batching_rules import VECTOR_LENGTH, Batch
 from irjit.transforms.dependence import controls
 from irjit.transforms.loop_builder import LoopBuilder
-from irjit.transforms.maps import estimate, inserted
+from irjit.transforms.maps import inserted
 
 if TYPE_CHECKING:
     from irjit.transforms.batching import Batcher

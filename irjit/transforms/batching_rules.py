@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node, Op
 from irjit.ir.index_map import IndexMap
-from irjit.ir.sizes import Size
-from irjit.transforms.maps import estimate, inserted, matrix_transpose, positions, with_batch_axis
+from irjit.ir.sizes import Size, estimate
+from irjit.transforms.maps import inserted, matrix_transpose, positions, with_batch_axis
 
 if TYPE_CHECKING:
     from irjit.transforms.batching import Batcher

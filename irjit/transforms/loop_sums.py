@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node, at_source, size_nodes
 from irjit.ir.index_map import IndexMap
-from irjit.ir.sizes import Size
+from irjit.ir.sizes import Size, estimate
 from irjit.transforms.loop_builder import LoopBuilder
-from irjit.transforms.maps import covering_order, estimate, swept, with_batch_axis
+from irjit.transforms.maps import covering_order, swept, with_batch_axis
 from irjit.transforms.rules import is_zero
 from irjit.transforms.structural_rules import sum_over
 

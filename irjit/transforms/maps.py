@@ -12,13 +12,6 @@ from irjit.ir.sizes import Shape, Size
 
 Item = TypeVar("Item")
 
-ASSUMED_SIZE = 1000  # what cost estimates take a run-time size to be
-
-
-def estimate(size: Size) -> int:
-    guess = sizes.substitute(size, lambda variable: ASSUMED_SIZE)
-    return max(int(sizes.lowest(guess)), 1)
-
 
 def retyped(x: Node, shape: Shape) -> Node:
     """`x` under a shape that is equal at run time, though written in other variables."""

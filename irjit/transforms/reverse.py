@@ -9,15 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node, Op, at_source, nested_graph
+from irjit.ir.sizes import estimate
 from irjit.transforms import elementwise_rules
 from irjit.transforms.cotangents import Contribution, Cotangents
 from irjit.transforms.dependence import active_nodes, dependent_nodes, live_nodes
 from irjit.transforms.forward import missing_rule, tangents_of
-from irjit.transforms.maps import estimate
 from irjit.transforms.reverse_branches import linearize_branch
 from irjit.transforms.reverse_loops import linearize_loop
 from irjit.transforms.rules import MULTILINEAR, TRANSPOSES, Tangent, dense, is_zero, results_of

@@ -8,14 +8,13 @@ from typing import TypeAlias
 
 import networkx
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node, size_nodes
-from irjit.ir.sizes import Size
+from irjit.ir.sizes import Size, estimate
 from irjit.transforms.cotangents import Cotangents
 from irjit.transforms.dependence import live_nodes
-from irjit.transforms.maps import estimate, retyped
+from irjit.transforms.maps import retyped
 from irjit.transforms.rules import Tangent, is_zero
 
 # Adds a node's backward sweep: takes its results' cotangents, and adds to those of its inputs.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from irjit.codegen.llvm.plans import Plan, Planner, estimate, step_along
+from irjit.codegen.llvm.plans import Plan, Planner, step_along
 from irjit.codegen.loops import Array, Axis, Load, Nest, Write
 from irjit.ir import sizes
-from irjit.ir.sizes import Shape, Size
+from irjit.ir.sizes import Shape, Size, estimate
 
 _PANEL_BYTES = 1 << 14  # An operand spread over more than this is read from packed panels.
 _PANEL_REUSE = 48

@@ -12,22 +12,13 @@ from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatt
 from irjit.codegen.nests import can_merge_axes, is_contraction
 from irjit.codegen.vectors import SHUFFLED_STRIDE
 from irjit.ir import elementwise as ew, sizes
-from irjit.ir.sizes import Size
+from irjit.ir.sizes import Size, estimate
 
-_UNKNOWN_EXTENT = 500
 _LONGEST_CHAIN = 128  # additions into one accumulator, which keeps sums as accurate as pairwise
 _DEEPEST_PANEL = 256  # steps of a contraction whose operands stay in the first-level cache
 _ROWS_AT_ONCE = 32  # that a fold down columns reads, so that the prefetcher can follow them
 _DOT_PRODUCTS = 1.4  # the cost of streaming both operands of a contraction, and not just one
 _WORTH_PACKING = 8  # reads of each element
-
-
-def estimate(size: Size) -> int:
-    if isinstance(size, int):
-        return size
-    guess = sizes.substitute(size, lambda v: int(min(sizes.highest(v.dim), _UNKNOWN_EXTENT)))
-    assert isinstance(guess, int)
-    return guess if guess > 1 else int(max(min(sizes.highest(size), _UNKNOWN_EXTENT), 1))
 
 
 @dataclass

@@ -11,7 +11,7 @@ from irjit.codegen.expressions import Expressions
 from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.llvm.packing import choose_layout, is_packable, packed
 from irjit.codegen.llvm.partials import Partials, clearing, clearing_all
-from irjit.codegen.llvm.plans import Plan, Planner, estimate, merge_axes
+from irjit.codegen.llvm.plans import Plan, Planner, merge_axes
 from irjit.codegen.llvm.tiled_kernel import TiledKernel
 from irjit.codegen.loops import (
     Allocate,
@@ -33,7 +33,7 @@ from irjit.codegen.merging import is_serial
 from irjit.codegen.nests import is_contraction
 from irjit.codegen.usage import usage
 from irjit.ir import sizes
-from irjit.ir.sizes import Shape, Size
+from irjit.ir.sizes import Shape, Size, estimate
 
 _TILE_BYTES = 1 << 14  # that one tile touches
 _CONTRACTION_TILE_BYTES = 3 << 16

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from irjit.frontend.calling import direct
 from irjit.frontend.cell import Cell, View, inverse
 from irjit.frontend.errors import refuse
 from irjit.frontend.history import History
 from irjit.frontend.state import Restart, State
-from irjit.frontend.tracer import Tracer
+from irjit.frontend.tracer import Traced, Tracer
 from irjit.ir import sizes
 from irjit.ir.graph import Graph, Node
 from irjit.ir.index_map import IndexMap
@@ -34,15 +35,18 @@ class Spec:
     dtype: DType
 
 
+@direct
 def spec(shape: int | str | Sequence[int | str], dtype: Any = np.float64) -> Spec:
     """Stands for a C-ordered array in `f.trace(...)`. A name in `shape` takes any size."""
-    axes = (shape,) if isinstance(shape, (int, np.integer, str)) else tuple(shape)
+    axes: Any = (shape,) if isinstance(shape, (int, np.integer, str, Traced)) else tuple(shape)
     for size in axes:
-        if not isinstance(size, str) and not (isinstance(size, (int, np.integer)) and size >= 0):
+        if not isinstance(size, (str, Traced)) and not (
+            isinstance(size, (int, np.integer)) and size >= 0
+        ):
             raise ValueError(f"a size is a name or an int that is not negative, not {size!r}")
     if not is_numeric(np.dtype(dtype)):
         raise TypeError(f"irjit has no arrays of dtype {np.dtype(dtype)}")
-    return Spec(tuple(n if isinstance(n, str) else int(n) for n in axes), np.dtype(dtype))
+    return Spec(tuple(n if isinstance(n, (str, Traced)) else int(n) for n in axes), np.dtype(dtype))
 
 
 def is_numeric(dtype: DType) -> bool:

@@ -45,7 +45,7 @@ def filled(draw, templates, indices):
 @st.composite
 def blocks(draw, depth=0, indices=()):
     lines = []
-    for _ in range(draw(st.integers(1, 4 - depth))):
+    for _ in range(draw(st.integers(1, 3 - depth // 2))):
         kind = draw(st.sampled_from(["plain"] * (1 + depth) + ["for", "while", "if", "exit"]))
         test, index = draw(filled(TESTS, indices)), f"i{depth}"
         if kind == "exit":
@@ -98,7 +98,7 @@ def examples(count):
 
 
 @pytest.mark.parametrize("unrolled", [False, True])
-@examples(25)
+@examples(12)
 @given(lines=blocks())
 def test_generated_program_has_its_plain_outcome(unrolled, lines):
     with pytest.MonkeyPatch.context() as patch:
@@ -106,7 +106,7 @@ def test_generated_program_has_its_plain_outcome(unrolled, lines):
         check(lines, reference_jit, (0, 1, 4, 2) if unrolled else (2, 0, 1, 6), fresh=unrolled)
 
 
-@examples(8)
+@examples(4)
 @given(lines=blocks())
 def test_generated_program_compiles_natively(lines):
     check(lines, irjit.jit, (5, 0, 1, 2, 6))

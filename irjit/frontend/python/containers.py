@@ -170,6 +170,8 @@ def item_at(run: Interpreter, sequence: Any, index: Size) -> Any:
         leaves = pytree.flatten(list(listed))[0]
         if any(isinstance(x, Tracer) for x in leaves) and len(listed) <= _LONG:
             return _one_of(run, listed, index)
+        if any(type(x) in (list, dict) for x in listed):  # A write to one needs the very object.
+            run.state.rows.sites |= run.blamed(size_nodes(index))[0]
         try:
             return rows.item(rows.from_items(listed, run.state), index, run.state)
         except rows.Irregular:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from irjit.frontend.errors import NeedsValue
+from irjit.frontend.errors import NeedsValue, refuse
 from irjit.frontend.outside import Outside
 from irjit.frontend.python.jumps import Jump, Kind, Unwind, has_failed
 from irjit.frontend.python.merge import Merge, Unmergeable, renumbered
@@ -24,6 +24,7 @@ from irjit.ir.graph import Graph, Node, at_source, current_source, nested_graph
 from irjit.ir.source import Source
 
 MAX_NESTING = 120  # branches inside one another, counting those that follow an early exit
+MAX_PATHS = 10_000  # arms of branches and passes over loops, in one trace
 _CHEAP = 12  # the most that an arm may cost if both are to be computed
 
 
@@ -49,6 +50,7 @@ class Flow:
         self.known: dict[Node, int] = {}  # the tags that the branches around have tested
         self._forks: list[_Fork] = []
         self._open: list[Node] = []
+        self._paths = 0
 
     def collect(self, action: Callable[[], Any]) -> Any:
         """Run `action`, and give how it ended on all of its paths."""
@@ -76,6 +78,12 @@ class Flow:
     def path(self, graph: Graph, action: Callable[[], Any]) -> Path:
         """Trace `action` into `graph`, and undo what it wrote."""
         self._check_nesting()
+        self._paths += 1
+        if self._paths > MAX_PATHS:
+            refuse(
+                f"over {MAX_PATHS} branches and loops would have to be compiled",
+                "Keep data in arrays, not lists, and let each name keep one type and one array.",
+            )
         self.state.begin()
         try:
             with graph:

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from irjit.frontend.errors import NeedsValue
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node, Op
 from irjit.ir.index_map import IndexMap, contiguous_strides, splitting_map
 from irjit.ir.sizes import Shape, Size

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from irjit.ir import build, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import PARAM, Node, current_source, size_nodes
 from irjit.ir.sizes import Size
 from irjit.ir.source import Failure, TraceError

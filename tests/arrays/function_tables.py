@@ -294,6 +294,7 @@ JOINING = [
 ]
 
 POINTWISE = [
+    lambda odd, m: (sp.rel_entr(odd, odd[:, None]), sp.rel_entr(m, m[0])),
     lambda odd, pixels: (
         np.clip(odd, -1, 1),
         odd.clip(max=0),
@@ -700,6 +701,8 @@ PRODUCTS = [
 ]
 
 ERRORS = [
+    lambda v: v - None,
+    lambda t: t + [1],
     lambda v, short: v + short,
     lambda m, k: m[k * 2],
     lambda m, ints: m[0, ints * 2],

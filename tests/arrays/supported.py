@@ -3,7 +3,9 @@
 Each function is traced on the samples that it takes, and its graphs fill the columns.
 """
 
+import cmath
 import collections
+import copy
 import math
 from pathlib import Path
 
@@ -37,13 +39,14 @@ or form that a listed one lacks, runs in Python as a host call, which `explain()
 | GPU | kernel | It becomes generated kernels. |
 | | library | It calls a library routine, on the host if the device has none. |
 
-Forms that are host calls: a ufunc's `signature=`; inverse trigonometric and
-hyperbolic functions, `unique`, `searchsorted` and `median` of complex values; `histogram` with a
-named rule for its bins; `quantile` with weights; `insert` at several places; `round(x, n)` of a
-Python float; `pow` with a modulus.
+Forms that are host calls: a ufunc's `signature=`; `unique`, `searchsorted`, `median` and
+`scipy.special` on complex values; `histogram` with a named rule for its bins; `quantile` with
+weights; `insert` at several places; `view` as a dtype of another width; `round(x, n)` of a Python
+float; `pow` with a modulus.
 
 Where NumPy leaves an order open, irjit sorts: `partition`, `argpartition` and `unique_values`
-give sorted results. An array's `.base`, `.flags` and `np.shares_memory` are refused.
+give sorted results, at the cost of a sort.
+An array's `.base`, `.flags` and `np.shares_memory` are refused.
 
 `irjit.top_k(x, k, axis=-1)` gives the `k` largest entries, largest first, and their indices.
 
@@ -112,7 +115,7 @@ def name_of(function):
     if hasattr(function, "__objclass__"):
         return f"{function.__objclass__.__name__}.{function.__name__}"
     homes = {"np.": np, "np.linalg.": np.linalg, "np.fft.": np.fft, "math.": math}
-    homes["np.lib.stride_tricks."] = np.lib.stride_tricks
+    homes |= {"np.lib.stride_tricks.": np.lib.stride_tricks, "cmath.": cmath, "copy.": copy}
     name = function.__name__
     found = (prefix for prefix, home in homes.items() if getattr(home, name, None) is function)
     return next(found, "") + name

@@ -1,5 +1,6 @@
 """Traced Python numbers against Python itself. Each graph is traced once and run on many values."""
 
+import cmath
 import functools
 import itertools
 import math
@@ -129,6 +130,11 @@ def test_functions_of_two_floats(function):
 @pytest.mark.parametrize(("function", "count"), [(math.isqrt, 1), (max, 2), (min, 2), (float, 1)])
 def test_functions_of_ints(function, count):
     assert_like_python(function, (int,) * count)
+
+
+@pytest.mark.parametrize("name", "exp log sqrt sin cos sinh cosh phase".split())
+def test_functions_of_a_complex_number(name):
+    assert_like_python(getattr(cmath, name), (complex,))
 
 
 def test_index_arithmetic_that_cannot_overflow_has_no_check():

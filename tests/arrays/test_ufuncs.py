@@ -7,7 +7,6 @@ UFUNCS = sorted(
     {f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature} - {np.isnat},
     key=lambda f: f.__name__,
 )
-COMPLEX_ON_THE_HOST = {np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh}
 
 
 def edge_values(dtype):
@@ -25,14 +24,20 @@ def edge_values(dtype):
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda f: f.__name__)
 def test_ufunc_on_the_edge_values_of_each_dtype(ufunc):
     for dtype in map(np.dtype, ["?", "i1", "u2", "i8", "u8", "f2", "f4", "f8", "c16"]):
-        if dtype.kind == "c" and ufunc in COMPLEX_ON_THE_HOST:
-            continue
         x = edge_values(dtype)
         if ufunc.nin == 1:
             agrees(lambda a: ufunc(a), x)
         else:
             second = np.array([-2200, -1074, -3, 0, 7, 1074]) if ufunc is np.ldexp else x
             agrees(lambda a, b: ufunc(a, b), x[:, None], second)
+
+
+@pytest.mark.parametrize("name", "arcsin arccos arctan arcsinh arccosh arctanh".split())
+def test_complex_inverse_keeps_its_branch_cuts_and_range(name):
+    parts = [0.0, -0.0, 1e-200, 1e-9, -0.5, 1, -1, 3, -1e200, inf, -inf]
+    ufunc, z = getattr(np, name), np.array([complex(x, y) for x in parts for y in parts])
+    actual, expected = agrees(lambda z: (ufunc(z).real, ufunc(z).imag), z)
+    np.testing.assert_allclose(actual, expected, 1e-14, 1e-100)
 
 
 @pytest.mark.parametrize("ufunc", [np.less, np.greater_equal, np.equal, np.not_equal])

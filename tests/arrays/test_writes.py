@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from arrays.against_numpy import agrees, both_sizes, fails, noise, succeeds, table, with_open_sizes
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from reference import reference_jit
 
 from irjit.ir import ops

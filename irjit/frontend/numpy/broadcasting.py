@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from irjit.frontend.errors import all_of, any_of, as_condition, check, equal
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Dim, Shape, Size

@@ -25,8 +25,7 @@ from irjit.frontend.tracer import (
     laid_out,
     nominal,
 )
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Dim, Shape, Size

@@ -32,8 +32,7 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.numpy.indexing import step_count
 from irjit.frontend.tracer import NumpyScalar, Traced, Tracer, from_node, from_size, laid_out
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import FLOAT64, INDEX, ArrayType
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from irjit.frontend.errors import check
+from irjit.frontend.numpy import complex_inverses
 from irjit.frontend.numpy.convert import need, value_bounds, widened
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node, Op
 from irjit.ir.types import BOOL, FLOAT64, INDEX, DType
 from irjit.transforms import smooth
@@ -286,6 +286,12 @@ FORMULAS: dict[Any, Formula] = {
     ),
     np.log2: _or_complex(ew.LOG2, _logarithm(2)),
     np.log10: _or_complex(ew.LOG10, _logarithm(10)),
+    np.arcsin: _or_complex(ew.ASIN, complex_inverses.arcsin),
+    np.arccos: _or_complex(ew.ACOS, complex_inverses.arccos),
+    np.arctan: _or_complex(ew.ATAN, complex_inverses.arctan),
+    np.arcsinh: _or_complex(ew.ASINH, complex_inverses.arcsinh),
+    np.arccosh: _or_complex(ew.ACOSH, complex_inverses.arccosh),
+    np.arctanh: _or_complex(ew.ATANH, complex_inverses.arctanh),
     np.deg2rad: _scaled(math.pi / 180),
     np.radians: _scaled(math.pi / 180),
     np.rad2deg: _scaled(180 / math.pi),

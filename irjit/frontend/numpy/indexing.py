@@ -26,8 +26,7 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.sharing import shared
 from irjit.frontend.tracer import NumpyScalar, PythonScalar, Traced, Tracer, from_node
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node, Op
 from irjit.ir.index_map import IndexMap, contiguous_strides
 from irjit.ir.sizes import Dim, Shape, Size

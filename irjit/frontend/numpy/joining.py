@@ -39,8 +39,7 @@ from irjit.frontend.numpy.formulas import everywhere
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.views import at_least
 from irjit.frontend.tracer import Tracer, from_size, laid_out
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.types import FLOAT64, INDEX
 

@@ -15,8 +15,7 @@ from irjit.frontend.constants import known_value
 from irjit.frontend.numpy.convert import flat
 from irjit.frontend.sharing import shared
 from irjit.frontend.tracer import Tracer, from_node
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Size
 from irjit.ir.types import INDEX, ArrayType

@@ -24,8 +24,7 @@ from irjit.frontend.numpy.creation import counting
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.picking import cycled
 from irjit.frontend.tracer import Tracer, laid_out
-from irjit.ir import build, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 

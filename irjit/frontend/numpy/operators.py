@@ -53,7 +53,7 @@ def _operate(function: Any, ufunc: np.ufunc, *operands: Any) -> Any:
     has_array = any(isinstance(x, (Tracer, np.ndarray, np.generic)) for x in operands)
     repeats = function is operator.mul and any(isinstance(x, (list, tuple)) for x in foreign)
     if foreign and not has_array and (repeats or any(map(python_type, operands))):
-        return NotImplemented
+        return NotImplemented if repeats else _with_non_number(function, *operands)
     if not all(isinstance(x, _ARRAY_LIKES) or hasattr(type(x), "as_tracer") for x in foreign):
         return _with_non_number(function, *operands)
     base, exponent = operands[0], operands[-1]
@@ -72,6 +72,9 @@ def _with_non_number(function: Any, a: Any, b: Any) -> Any:
     if function in (operator.eq, operator.ne) and (other is None or isinstance(other, str)):
         if isinstance(array, Tracer):
             return call(np.full, array.shape, function is operator.ne)
+    if function is not operator.mul and isinstance(other, (type(None), str, list, tuple, dict)):
+        # Python would name the tracer's class in its error, so let it see a plain value.
+        function(*(x.stand_in() if x is array else x for x in (a, b)))
     return NotImplemented
 
 

@@ -30,8 +30,7 @@ from irjit.frontend.numpy.formulas import isnan
 from irjit.frontend.numpy.joining import flat_unless
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.tracer import Tracer, from_node, laid_out
-from irjit.ir import build, ops, ordering, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, ordering, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Dim
 from irjit.ir.types import FLOAT64, INDEX

@@ -21,8 +21,7 @@ from irjit.frontend.numpy.convert import (
 from irjit.frontend.numpy.joining import along, gather_along
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.tracer import Tracer, from_size, laid_out
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Size
 

@@ -31,8 +31,7 @@ from irjit.frontend.numpy.joining import flat_unless, gather_along
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ufuncs import elementwise
 from irjit.frontend.tracer import PYTHON_TYPES, PythonScalar, Tracer, from_node
-from irjit.ir import build, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import BOOL, INDEX

@@ -25,8 +25,7 @@ from irjit.frontend.numpy.convert import (
 from irjit.frontend.numpy.formulas import everywhere, isnan, parts
 from irjit.frontend.numpy.ufuncs import assign, elementwise
 from irjit.frontend.tracer import PythonScalar, Tracer, from_node, from_size
-from irjit.ir import build
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew
 from irjit.ir.graph import Node
 from irjit.ir.types import BOOL
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import contextlib
 import functools
 import math
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from irjit.frontend.errors import Unsupported, at_most, check
+from irjit.frontend.errors import Unsupported, at_most, check, presume
 from irjit.frontend.lowering import call, lowers
 from irjit.frontend.numpy import formulas
 from irjit.frontend.numpy.convert import (
@@ -28,8 +29,7 @@ from irjit.frontend.numpy.formulas import isfinite, isinf, isnan
 from irjit.frontend.numpy.operators import to_bool
 from irjit.frontend.numpy.python_numbers import from_int
 from irjit.frontend.tracer import NumpyScalar, PythonScalar, Traced, Tracer, from_size
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.types import FLOAT64, INDEX
 
@@ -209,6 +209,19 @@ def to_complex(real: Any = 0, imag: Any = None) -> Any:
         return PythonScalar(fresh(node_as(real, np.dtype(complex))).node)
     need(common_dtype(operand(real), operand(imag)).kind != "c")
     return PythonScalar(ew.COMPLEX(_real(real), _real(imag)))
+
+
+def _of_complex(op: ew.Elementwise, z: Any, /) -> Any:
+    x = to_complex(z).node
+    presume(~isinf(x), [], "an infinite argument of a cmath function")
+    if op is ew.LOG:
+        _in_domain(ew.NE(x, 0))
+    return PythonScalar(_in_range(op(x), x))
+
+
+for _op in (ew.EXP, ew.LOG, ew.SQRT, ew.SIN, ew.COS, ew.SINH, ew.COSH):
+    lowers(getattr(cmath, _op.name))(functools.partial(_of_complex, _op))
+lowers(cmath.phase)(lambda z, /: PythonScalar(ew.ATAN2(*formulas.parts(to_complex(z).node)[::-1])))
 
 
 @lowers(round)

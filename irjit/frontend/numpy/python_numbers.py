@@ -13,8 +13,7 @@ from irjit.frontend.errors import all_of, any_of, at_most, check, equal, negated
 from irjit.frontend.numpy.convert import PYTHON_NUMBERS, node_as, python_type, to_size
 from irjit.frontend.numpy.formulas import isfinite, isinf, power, scalar_product, truth
 from irjit.frontend.tracer import PythonScalar, from_size
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Dim, Size
 from irjit.ir.source import Failure

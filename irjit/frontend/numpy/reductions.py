@@ -34,8 +34,7 @@ from irjit.frontend.numpy.convert import (
 from irjit.frontend.numpy.formulas import isnan
 from irjit.frontend.numpy.ufuncs import loop_dtypes
 from irjit.frontend.tracer import Tracer
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.types import BOOL, INDEX, ArrayType, DType

@@ -31,8 +31,7 @@ from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ordering import insertion_points
 from irjit.frontend.numpy.views import sliding_window_view
 from irjit.frontend.tracer import Tracer, laid_out
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Size

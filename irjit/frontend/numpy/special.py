@@ -14,8 +14,7 @@ from irjit.frontend.numpy.formulas import Formula, in_double, isfinite, isnan
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.reductions import over_axes
 from irjit.frontend.tracer import Tracer
-from irjit.ir import build
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew
 from irjit.ir.graph import Node
 from irjit.transforms import smooth
 
@@ -57,6 +56,15 @@ def _entr(x: Node) -> Node:
     return ew.SELECT(x < 0, -math.inf, ew.SELECT(ew.EQ(x, 0), 0, -x * ew.LOG(x)))
 
 
+def _rel_entr(x: Node, y: Node) -> Node:
+    # Near 1 the quotient loses digits, and far from it the quotient may leave the range.
+    ratio = x / y
+    far = ew.SELECT((ratio > 1e-300) & isfinite(ratio), ew.LOG(ratio), ew.LOG(x) - ew.LOG(y))
+    inside = x * ew.SELECT((ratio > 0.5) & (ratio < 2), ew.LOG1P((x - y) / y), far)
+    outside = ew.SELECT(ew.EQ(x, 0) & (y >= 0), build.zeros(x.type), math.inf)
+    return ew.SELECT((x > 0) & (y > 0) | isnan(x) | isnan(y), inside, outside)
+
+
 _FORMULAS: dict[str, Formula] = {
     "erf": ew.ERF,
     "erfc": ew.ERFC,
@@ -71,6 +79,7 @@ _FORMULAS: dict[str, Formula] = {
     "xlogy": _times_log(ew.LOG),
     "xlog1py": _times_log(ew.LOG1P),
     "entr": _entr,
+    "rel_entr": in_double(_rel_entr),
     "expm1": ew.EXPM1,
     "log1p": ew.LOG1P,
     "exp2": ew.EXP2,

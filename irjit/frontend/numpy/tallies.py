@@ -26,8 +26,7 @@ from irjit.frontend.numpy.creation import counting, linspace
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ordering import insertion_points
 from irjit.frontend.tracer import Tracer, from_size
-from irjit.ir import build, ops, ordering, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, ordering, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Size
 from irjit.ir.types import FLOAT64, INDEX

@@ -32,8 +32,7 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.numpy.formulas import FORMULAS, Formula, scalar_product
 from irjit.frontend.tracer import NumpyScalar, PythonScalar, Tracer
-from irjit.ir import build
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Shape
 from irjit.ir.types import BOOL, FLOAT64, INDEX, DType

@@ -37,8 +37,7 @@ from irjit.frontend.numpy.convert import (
     to_size,
 )
 from irjit.frontend.tracer import NumpyScalar, Traced, Tracer, concrete, from_node, from_size
-from irjit.ir import build, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import size_nodes
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Shape, Size

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import _umath_linalg as loops
 
-from irjit.ir import matrices, sizes
-from irjit.ir import tiny_matrices as tiny
+from irjit.ir import matrices, sizes, tiny_matrices as tiny
 from irjit.ir.graph import Node
 from irjit.ir.ops import Array, Extern, require
 from irjit.ir.sizes import Shape

@@ -11,8 +11,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from irjit.ir import build
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew
 from irjit.ir.graph import Node
 from irjit.ir.matrices import as_column
 from irjit.ir.types import INDEX, ArrayType

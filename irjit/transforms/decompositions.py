@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from irjit.ir import build, linalg, sizes
-from irjit.ir import elementwise as ew
-from irjit.ir import matrices as m
+from irjit.ir import build, elementwise as ew, linalg, matrices as m, sizes
 from irjit.ir.graph import Node, Op
 from irjit.ir.types import ArrayType
 from irjit.transforms.rules import Tangent, batch_rule, dense, jvp_rule, over_leading_axes

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from irjit.ir import build, fourier, matrices, ordering
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, fourier, matrices, ordering
 from irjit.ir.graph import Node, Op
 from irjit.ir.sizes import Size
 from irjit.transforms.rules import (

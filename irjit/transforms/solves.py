@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from irjit.ir import build, linalg, ops, sizes, tiny_matrices
-from irjit.ir import elementwise as ew
-from irjit.ir import matrices as m
+from irjit.ir import build, elementwise as ew, linalg, matrices as m, ops, sizes, tiny_matrices
 from irjit.ir.graph import Node, Op
 from irjit.ir.linalg import triangular_solve
 from irjit.ir.sizes import Size

@@ -187,3 +187,15 @@ def test_scipy_lapack_serves_if_numpy_hides_its_own(monkeypatch):
     monkeypatch.setattr(libraries, "_BUNDLED_NAMES", ())
     monkeypatch.setattr(libraries, "fortran_routine", libraries.fortran_routine.__wrapped__)
     assert_same_outcome(every_routine, (positive_definite(30), noise(30, 2)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_factors_and_solves_on_and_off_whole_strips(dtype):
+    def solves(a, b):
+        factor = sl.cholesky(a, lower=True)
+        unit = sl.solve_triangular(factor.T / 99, b, unit_diagonal=True)
+        return factor, unit, sl.cho_solve((factor, True), b)
+
+    sizes = [(25, 2), (48, 48), (1, 3), (131, 70)]
+    shifted = lambda n: positive_definite(n, dtype=dtype) / n + np.eye(n, dtype=dtype)
+    assert_same_outcome(solves, *[(shifted(n), noise(n, k, dtype=dtype)) for n, k in sizes])

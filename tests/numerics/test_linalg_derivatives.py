@@ -8,6 +8,7 @@ from numpy import linalg as la
 from reference import reference_jit
 
 import irjit
+from irjit.codegen.llvm.routines import strips
 
 
 def through_cholesky(a):
@@ -62,7 +63,7 @@ def test_second_derivatives():
     assert_derivatives(irjit.grad(mixed), positive_definite(7))
 
 
-@pytest.mark.parametrize("n", [1, 3, 6, 70])
+@pytest.mark.parametrize("n", [1, 3, 6, 7, 70])
 def test_each_form_of_the_cholesky_gradient(n):
     a, weights = positive_definite(n), noise(n, n)
     change = noise(n, n, seed=1)
@@ -94,3 +95,11 @@ def test_batching(n):
     for axes, matrices in ((0, a), ((None, 0), np.broadcast_to(a[0], a.shape))):
         expected = tuple(map(np.array, zip(*map(several, matrices, b))))
         assert_close(irjit.vmap(several, axes)(a if axes == 0 else a[0], b), expected)
+
+
+def test_large_matrices_advance_by_groups_of_strips(monkeypatch):
+    monkeypatch.setattr(strips, "_ROWS_PER_GROUPED_STRIP", 40)
+    a = positive_definite(101)
+    half_log_determinant = lambda a: np.log(np.diag(la.cholesky((a + a.T) / 2))).sum()
+    value, gradient = irjit.value_and_grad(half_log_determinant)(a)
+    assert_close((value, gradient), (la.slogdet(a)[1] / 2, la.inv(a) / 2))

@@ -20,8 +20,7 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.tracer import Tracer, from_size
-from irjit.ir import build, fourier, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, fourier, sizes
 from irjit.ir.types import real_dtype
 
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}

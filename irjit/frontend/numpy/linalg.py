@@ -13,9 +13,7 @@ from irjit.frontend.errors import all_of, at_most, check, equal, negated
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import asarray, conformed, fresh, need, node_as, same_size
 from irjit.frontend.tracer import Tracer, concrete, from_size
-from irjit.ir import build, linalg, ops, sizes
-from irjit.ir import elementwise as ew
-from irjit.ir import matrices as m
+from irjit.ir import build, elementwise as ew, linalg, matrices as m, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.types import FLOAT64, INDEX, DType, real_dtype

@@ -17,9 +17,7 @@ from irjit.frontend.numpy import linalg as numpy_linalg
 from irjit.frontend.numpy.convert import asarray, conformed, fresh, need, same_size
 from irjit.frontend.numpy.linalg import as_square, fail_if_any, flag, solved, triangular_solver
 from irjit.frontend.tracer import Tracer, concrete
-from irjit.ir import build, linalg
-from irjit.ir import elementwise as ew
-from irjit.ir import matrices as m
+from irjit.ir import build, elementwise as ew, linalg, matrices as m
 from irjit.ir.graph import Node
 from irjit.ir.types import BOOL, INDEX
 from irjit.transforms.solves import from_factors, has_zero_diagonal

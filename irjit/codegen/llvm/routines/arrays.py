@@ -10,8 +10,9 @@ from irjit.codegen.host import HostEmitter
 from irjit.codegen.loops import CallExtern
 from irjit.ir.types import BOOL, INDEX, DType
 
-_CHUNK_WORK = 1 << 16  # rough cycles that are worth handing to a thread, or giving up the GIL for
-_CHUNKS_PER_WORKER = 4
+# In rough cycles: what is worth handing to a thread, and what is worth giving up the GIL for.
+_CHUNK_WORK, _LONG_WORK = 1 << 14, 1 << 16
+_CHUNKS_PER_WORKER = 6
 
 
 class Dense(NamedTuple):
@@ -65,53 +66,61 @@ def greater(a: Value, b: Any) -> Value:
 
 
 def release_gil_for(host: HostEmitter, work: Value) -> None:
-    with host.function.when(work > _CHUNK_WORK):
+    with host.function.when(work > _LONG_WORK):
         host.release_gil()
 
 
 def in_chunks(
     host: HostEmitter,
-    arrays: Sequence[Dense],
+    given: Sequence[Dense | Value],
     items: Value,
     item_work: Value,
-    body: Callable[[list[Dense], Value, Value], Value],
+    body: Callable[[list[Any], Value, Value], Value | None],
     serial: Value | None = None,
 ) -> None:
-    """Run `body(arrays, start, stop)` over all `items`, in one piece if `serial`.
+    """Run `body(given, start, stop)` over all `items`, in one piece if `serial`.
 
-    `body` writes into a function of its own, and gives NumPy's status: negative if out of memory.
+    `body` writes into a function of its own, and may give a status: negative if out of memory.
     """
     f = host.function
     # Few chunks, since each call sets up a plan or a workspace; and whole vectors of items.
     share = items / (f.call("irjit_workers", INDEX) * _CHUNKS_PER_WORKER)
     wanted = greater(_CHUNK_WORK / greater(item_work, 1) + 1, share)
-    chunk = f.select(wanted > 4, wanted + 7 & -8, wanted)
+    chunk = f.select(wanted > 16, wanted & -4, wanted)
     chunk = chunk if serial is None else f.select(serial, greater(items, 1), chunk)
-    described = [word for array in arrays for word in (array.pointer, *array.shape)]
+    described = [
+        word for x in given for word in ((x.pointer, *x.shape) if isinstance(x, Dense) else (x,))
+    ]
     words = host.words([f.const(0, INDEX), items, chunk, *described])
 
     task = Function(host.module)
     data, index, _ = (task.parameter(dtype) for dtype in (POINTER, INDEX, INDEX))
-    places = (task.offset(data, k, INDEX) for k in range(1, 3 + len(described)))
-    total, size = task.load(next(places), INDEX), task.load(next(places), INDEX)
-    inside = [
-        Dense(
-            task.load(next(places), POINTER),
-            x.dtype,
-            tuple(task.load(next(places), INDEX) for _ in x.shape),
+    loaded = (
+        task.load(task.offset(data, k, INDEX), word.dtype)
+        for k, word in enumerate([items, chunk, *described], 1)
+    )
+    total, size = next(loaded), next(loaded)
+
+    def received(x: Dense | Value) -> Dense | Value:
+        first = next(loaded)
+        return (
+            Dense(first, x.dtype, tuple(next(loaded) for _ in x.shape))
+            if isinstance(x, Dense)
+            else first
         )
-        for x in arrays
-    ]
-    status = body(inside, index * size, lesser(index * size + size, total))
-    with task.when(status < 0, likely=False):
-        task.store(task.const(1, INDEX), data)
+
+    status = body(list(map(received, given)), index * size, lesser(index * size + size, total))
+    if status is not None:
+        with task.when(status < 0, likely=False):
+            task.store(task.const(1, INDEX), data)
     task.ret()
     name = task.define(f"routine{len(host.module.definitions)}", prefix="internal")
 
     release_gil_for(host, items * item_work)
     f.call("irjit_parallel", None, f.symbol(name), words, (items + chunk - 1) / chunk)
-    with f.when(f.load(words, INDEX).ne(0), likely=False):
-        host.call_python(_raise_memory_error, [])
+    if status is not None:
+        with f.when(f.load(words, INDEX).ne(0), likely=False):
+            host.call_python(_raise_memory_error, [])
 
 
 def _raise_memory_error(call: int, words: int) -> None:

@@ -1,4 +1,4 @@
-"""Cholesky and LU factors and triangular solves, by BLAS and LAPACK.
+"""Cholesky and LU factors and triangular solves: by BLAS and LAPACK, where `strips` has none.
 
 Fortran reads a C-ordered matrix as its transpose, so triangles and sides trade places.
 """
@@ -6,13 +6,13 @@ Fortran reads a C-ordered matrix as its transpose, so triangles and sides trade 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from irjit.codegen.assembler import Value
 from irjit.codegen.host import HostEmitter
-from irjit.codegen.llvm.routines import libraries
+from irjit.codegen.llvm.routines import libraries, strips
 from irjit.codegen.llvm.routines.arrays import (
     Dense,
     arrays_of,
@@ -27,32 +27,12 @@ from irjit.ir import linalg
 from irjit.ir.types import INDEX, DType, real_dtype
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_LARGEST_IN_STRIPS = 2048  # a larger triangle does not stay in cache from one strip to the next
 _TILE = 16  # rows and columns that a transposing copy keeps in cache
 
 
-class Block(NamedTuple):
-    """Part of a C-ordered matrix, whose rows lie `pitch` elements apart."""
-
-    pointer: Value
-    dtype: DType
-    height: Value
-    width: Value
-    pitch: Value
-
-    @staticmethod
-    def of(matrix: Dense) -> Block:
-        height, width = matrix.shape
-        return Block(matrix.pointer, matrix.dtype, height, width, width)
-
-    def at(self, row: Value, column: Value | int) -> Value:
-        return self.pointer.function.offset(self.pointer, row * self.pitch + column, self.dtype)
-
-    def part(self, row: Value, column: Value, height: Value, width: Value) -> Block:
-        return Block(self.at(row, column), self.dtype, height, width, self.pitch)
-
-    @property
-    def place(self) -> tuple[Value, Value]:
-        return self.pointer, self.pitch
+def _at(matrix: Dense, row: Value, column: Value | int) -> Value:
+    return matrix.at(row * matrix.shape[1] + column)
 
 
 class Lapack:
@@ -91,96 +71,66 @@ class Lapack:
         self.call(name, *arguments, status)
         return self.f.load(status, self.integer)
 
-    def solve(
-        self, a: Block, x: Block, *, lower: bool, unit: bool = False, transpose: bool = False
-    ) -> None:
+    def solve(self, a: Dense, x: Dense, *, lower: bool, unit: bool, transpose: bool) -> None:
         """Divide `x` by a triangle of `a` from the left, in place."""
+        n, sides = x.shape
         triangle, diagonal = "LU"[lower], "NU"[unit]
-        with self.f.when(x.pitch.eq(1)) as otherwise:
-            self.call(
-                "trsv", triangle + "TN"[transpose] + diagonal, a.height, *a.place, x.pointer, 1
-            )
-            otherwise()
+        if sides.known == 1:
+            self.call("trsv", triangle + "TN"[transpose] + diagonal, n, a.pointer, n, x.pointer, 1)
+        elif self.dtype.kind == "f" and (n.known or 0) <= _LARGEST_IN_STRIPS:
+            strips.solve(self.host, a, x, lower=lower, unit=unit, transpose=transpose)
+        else:
             options = "R" + triangle + "NT"[transpose] + diagonal
-            self.call("trsm", options, x.width, x.height, 1.0, *a.place, *x.place)
+            self.call("trsm", options, sides, n, 1.0, a.pointer, n, x.pointer, sides)
 
     def _load(self, place: Value) -> Value:
         real = real_dtype(self.dtype)
         return self.f.load(place, real, self.dtype.itemsize // real.itemsize)
 
-    def copy_transposed(self, target: Block, source: Block) -> None:
+    def copy_transposed(self, target: Dense, source: Dense) -> None:
         f = self.f
-        with f.range(0, source.height, _TILE) as top, f.range(0, source.width) as j:
-            with f.range(top, lesser(top + _TILE, source.height)) as i:
-                f.store(self._load(source.at(i, j)), target.at(j, i))
+        with f.range(0, source.shape[0], _TILE) as top, f.range(0, source.shape[1]) as j:
+            with f.range(top, lesser(top + _TILE, source.shape[0])) as i:
+                f.store(self._load(_at(source, i, j)), _at(target, j, i))
 
-    def copy_triangle(self, target: Block, source: Block, lower: bool = True) -> None:
+    def copy_triangle(self, target: Dense, source: Dense, lower: bool = True) -> None:
         """Zeros fill the rest."""
-        n = source.height
+        n = source.shape[0]
         with self.f.range(0, n) as i:
             kept, zeroed = ((0, i + 1), (i + 1, n - i - 1)) if lower else ((i, n - i), (0, i))
-            copy(target.at(i, kept[0]), source.at(i, kept[0]), kept[1], self.dtype)
-            fill(target.at(i, zeroed[0]), 0, zeroed[1], self.dtype)
+            copy(_at(target, i, kept[0]), _at(source, i, kept[0]), kept[1], self.dtype)
+            fill(_at(target, i, zeroed[0]), 0, zeroed[1], self.dtype)
 
-    def mirror(self, x: Block) -> None:
-        with self.f.range(0, x.height) as i, self.f.range(0, i) as j:
-            self.f.store(self._load(x.at(i, j)), x.at(j, i))
-
-    def swap_rows(self, x: Block, pivots: Dense, backwards: bool) -> None:
+    def swap_rows(self, x: Dense, pivots: Dense, backwards: bool) -> None:
         f = self.f
-        with f.range(0, x.height) as step:
-            row = x.height - 1 - step if backwards else step
+        with f.range(0, x.shape[0]) as step:
+            row = x.shape[0] - 1 - step if backwards else step
             other = f.load(pivots.at(row), INDEX)
-            with f.when(other.ne(row)), f.range(0, x.width) as j:
-                upper, lower = self._load(x.at(row, j)), self._load(x.at(other, j))
-                f.store(lower, x.at(row, j))
-                f.store(upper, x.at(other, j))
+            with f.when(other.ne(row)), f.range(0, x.shape[1]) as j:
+                upper, lower = self._load(_at(x, row, j)), self._load(_at(x, other, j))
+                f.store(lower, _at(x, row, j))
+                f.store(upper, _at(x, other, j))
 
     def scratch(self, count: Value, dtype: DType) -> Value:
         return self.host.reserve(self.host.new_block(), count * dtype.itemsize)
 
 
 def _cholesky(lapack: Lapack, a: Dense, out: Dense, failed: Dense) -> None:
-    factor = Block.of(out)
-    lapack.copy_triangle(factor, Block.of(a))
-    status = lapack.call_for_status("potrf", "U", factor.height, *factor.place)
+    if a.dtype.kind == "f":
+        strips.cholesky(lapack.host, a, out, failed)
+        return
+    lapack.copy_triangle(out, a)
+    status = lapack.call_for_status("potrf", "U", a.shape[0], out.pointer, a.shape[0])
     lapack.f.store(status.ne(0), failed.pointer)
-
-
-def _cholesky_adjoint(lapack: Lapack, factor: Dense, cotangent: Dense, out: Dense) -> None:
-    """Undoes a blocked factorisation from its last columns to its first. Until the end, `out`
-    holds the result plus its transpose."""
-    f, lower, grad, n = lapack.f, Block.of(factor), Block.of(out), out.shape[0]
-    lapack.copy_triangle(grad, Block.of(cotangent))
-    panel = lesser(greater(n / 64 * 8, 16), 96)
-    with f.range(0, n, panel) as done:
-        width = lesser(panel, n - done)
-        below, left = n - done, n - done - width
-        l11, g11 = (x.part(left, left, width, width) for x in (lower, grad))
-        with f.when(done > 0):
-            l21, g21 = (x.part(below, left, done, width) for x in (lower, grad))
-            g22 = grad.part(below, below, done, done)
-            lapack.call("symm", "RU", width, done, -1.0, *g22.place, *l21.place, 1.0, *g21.place)
-            lapack.call("trsm", "LUNN", width, done, 1.0, *l11.place, *g21.place)
-            lapack.call(
-                "gemm", "NT", width, width, done, -1.0, *l21.place, *g21.place, 1.0, *g11.place
-            )
-        lapack.call("trmm", "RUTN", width, width, 1.0, *l11.place, *g11.place)
-        lapack.mirror(g11)
-        for options in ("RUTN", "LUNN"):
-            lapack.call("trsm", options, width, width, 1.0, *l11.place, *g11.place)
-        lapack.copy_triangle(g11, g11)
-    with f.range(0, n) as i:
-        f.store(f.load(grad.at(i, i), out.dtype) * 0.5, grad.at(i, i))
 
 
 def _lu(lapack: Lapack, a: Dense, out: Dense, pivots: Dense) -> None:
     f, (height, width) = lapack.f, a.shape
-    flipped = Block(lapack.scratch(a.elements(), a.dtype), a.dtype, width, height, height)
+    flipped = Dense(lapack.scratch(a.elements(), a.dtype), a.dtype, (width, height))
     rows = lapack.scratch(pivots.elements(), lapack.integer)
-    lapack.copy_transposed(flipped, Block.of(a))
-    lapack.call_for_status("getrf", height, width, *flipped.place, rows)
-    lapack.copy_transposed(Block.of(out), flipped)
+    lapack.copy_transposed(flipped, a)
+    lapack.call_for_status("getrf", height, width, flipped.pointer, height, rows)
+    lapack.copy_transposed(out, flipped)
     with f.range(0, pivots.elements()) as k:
         row = f.load(f.offset(rows, k, lapack.integer), lapack.integer).to(INDEX) - 1
         f.store(lesser(greater(row, k), height - 1), pivots.at(k))  # NaN can mislead the search
@@ -189,30 +139,28 @@ def _lu(lapack: Lapack, a: Dense, out: Dense, pivots: Dense) -> None:
 def _lu_solve(
     lapack: Lapack, factors: Dense, pivots: Dense, b: Dense, out: Dense, *, transpose: bool
 ) -> None:
-    a, x = Block.of(factors), Block.of(out)
     copy(out.pointer, b.pointer, b.elements(), b.dtype)
     if not transpose:
-        lapack.swap_rows(x, pivots, backwards=False)
+        lapack.swap_rows(out, pivots, backwards=False)
     for lower in (not transpose, transpose):
-        lapack.solve(a, x, lower=lower, unit=lower, transpose=transpose)
+        lapack.solve(factors, out, lower=lower, unit=lower, transpose=transpose)
     if transpose:
-        lapack.swap_rows(x, pivots, backwards=True)
+        lapack.swap_rows(out, pivots, backwards=True)
 
 
 def _triangular_solve(lapack: Lapack, a: Dense, b: Dense, out: Dense, **form: bool) -> None:
     copy(out.pointer, b.pointer, b.elements(), b.dtype)
-    lapack.solve(Block.of(a), Block.of(out), **form)
+    lapack.solve(a, out, **form)
 
 
 def _triangular_inverse(lapack: Lapack, a: Dense, out: Dense, *, lower: bool) -> None:
-    inverse = Block.of(out)
-    lapack.copy_triangle(inverse, Block.of(a), lower)
-    lapack.call_for_status("trtri", "LU"[lower] + "N", inverse.height, *inverse.place)
+    lapack.copy_triangle(out, a, lower)
+    lapack.call_for_status("trtri", "LU"[lower] + "N", a.shape[0], out.pointer, a.shape[0])
 
 
 FOR_ONE_MATRIX: dict[Any, Callable[..., None]] = {
     linalg.CHOLESKY: _cholesky,
-    linalg.CHOLESKY_ADJOINT: _cholesky_adjoint,
+    linalg.CHOLESKY_ADJOINT: lambda lapack, *parts: strips.cholesky_adjoint(lapack.host, *parts),
     linalg.LU: _lu,
     linalg.LU_SOLVE: _lu_solve,
     linalg.TRIANGULAR_SOLVE: _triangular_solve,
@@ -221,7 +169,7 @@ FOR_ONE_MATRIX: dict[Any, Callable[..., None]] = {
 
 
 def for_each_matrix(host: HostEmitter, step: CallExtern) -> None:
-    """One after another: LAPACK shares a large matrix among its own threads."""
+    """One after another: a large matrix is itself shared among threads."""
     f, arrays = host.function, arrays_of(host, step)
     first, result = arrays[0], arrays[len(step.inputs)]
     leading, lapack = len(first.shape) - 2, Lapack(host, first.dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from irjit.codegen.assembler import BYTE, INT32, POINTER, Function, Local, Value
 from irjit.codegen.host import HostEmitter
@@ -109,8 +110,8 @@ def transform(host: HostEmitter, step: CallExtern) -> None:
     axis, points = step.node.attrs["axis"], step.node.attrs["points"]
     even, odd = (_caller(host, found) for found in transform_loops(step.node))
 
-    def transform_lines(arrays: list[Dense], start: Value, stop: Value) -> Value:
-        x, scale, out = arrays
+    def transform_lines(given: list[Any], start: Value, stop: Value) -> Value:
+        x, scale, out, length = given
         f, inner, is_last = start.function, x.elements(axis + 1), axis == len(x.shape) - 1
         status, line = Local(f.const(0, INT32)), Local(start)
         with f.forever() as go_on_if:
@@ -125,7 +126,7 @@ def transform(host: HostEmitter, step: CallExtern) -> None:
                 [count, x.shape[axis], out.shape[axis]],
                 strides,
             )
-            with f.when((scale.shape[0] & 1).eq(0)) as otherwise:
+            with f.when((length & 1).eq(0)) as otherwise:
                 status.set(status.get() | even(*layout))
                 otherwise()
                 status.set(status.get() | odd(*layout))
@@ -134,9 +135,8 @@ def transform(host: HostEmitter, step: CallExtern) -> None:
 
     x, scale, out = arrays_of(host, step)
     length = host.size(points)
-    arrays = [x, scale._replace(shape=(length,)), out]  # which carries the length to the task
     lines = out.elements(0, axis) * out.elements(axis + 1)
-    in_chunks(host, arrays, lines, length * _CYCLES_PER_POINT, transform_lines)
+    in_chunks(host, [x, scale, out, length], lines, length * _CYCLES_PER_POINT, transform_lines)
 
 
 def decompose(host: HostEmitter, step: CallExtern) -> None:

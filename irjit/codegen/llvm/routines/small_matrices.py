@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from irjit.codegen.assembler import INT32, Local, Value
+from irjit.codegen.assembler import Local, Value
 from irjit.codegen.host import HostEmitter
 from irjit.codegen.llvm.routines.arrays import Dense, arrays_of, in_chunks
 from irjit.codegen.loops import CallExtern
@@ -124,10 +124,9 @@ def for_each_matrix(host: HostEmitter, step: CallExtern) -> None:
             parts.append(Rows(array, known[1]) if len(known) == 2 else array)
         _FOR_ONE_MATRIX[step.node.op](*parts, **step.node.attrs)
 
-    def emit_some(arrays: list[Dense], start: Value, stop: Value) -> Value:
+    def emit_some(arrays: list[Dense], start: Value, stop: Value) -> None:
         with start.function.range(start, stop) as index:
             emit_one([x.item(index, leading) for x in arrays])
-        return start.function.const(0, INT32)
 
     arrays = arrays_of(host, step)
     if leading:

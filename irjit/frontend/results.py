@@ -27,6 +27,7 @@ from irjit.frontend.values import (
     Rows,
     Stateful,
     Unread,
+    may_be_unbound,
     rows_of,
     walk,
 )
@@ -149,7 +150,8 @@ class Exporter:
         if kind is tuple or kind is list:
             return Container(kind, self.all(value))
         if kind is dict:
-            return Container(dict, self.all(value.values()), tuple(value))
+            made = Container(dict, self.all(value.values()), tuple(value))
+            return Call(_bound, (made,)) if any(map(may_be_unbound, value.values())) else made
         if kind is set:
             return Call(set, (Constant(frozenset(value)),))
         if pytree.is_named_tuple(value):
@@ -157,8 +159,7 @@ class Exporter:
         if self.state.find(value) is None:
             return Constant(value)
         fields = self.outside.fields(value)
-        make = functools.partial(pytree.assemble, kind, tuple(fields))
-        return Call(make, (Container(list, self.all(fields.values())),))
+        return Call(_instance, (Constant(kind), self.container(fields)))
 
     def _rows(self, tail: Rows) -> Recipe:
         self.state.read(self.state.rows)
@@ -261,6 +262,14 @@ def _keep_still_axes(order: Sequence[int], strides: sizes.Shape) -> list[int]:
 
 def _is_same(now: Any, first: Any) -> bool:
     return now is first or (type(first) is Unread and now is first.shadow and now is not None)
+
+
+def _instance(kind: type, fields: dict[str, Any]) -> Any:
+    return pytree.assemble(kind, tuple(fields), list(fields.values()))
+
+
+def _bound(items: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: value for key, value in items.items() if value is not UNBOUND}
 
 
 def _partial(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:

@@ -76,6 +76,17 @@ class Rows(Undecided):
         return NeedsValue([*size_nodes(self.length), *nodes], use)
 
 
+def may_be_unbound(value: Any) -> bool:
+    return type(value) is Choice and any(option is UNBOUND for option in value.options)
+
+
+def require_known_keys(value: Any) -> None:
+    """A dict may have keys that only some paths have set. Few uses can allow for that."""
+    for item in value.values() if type(value) is dict else ():
+        if may_be_unbound(item):
+            raise item.needed("which keys this dict has")
+
+
 def rows_of(value: Any) -> Rows | None:
     """The items of a list that are held in arrays, if it has any."""
     return value[-1] if type(value) is list and value and type(value[-1]) is Rows else None

@@ -364,11 +364,12 @@ def closures_and_argument_forms(x, y):
             tally()
     first, *middle, last = y
     partial = functools.partial(weighted, x, weight=3)
+    late = [lambda: k for k in (1, 2)]  # noqa: B023
     return (
         count,
         partial(*middle, **{"a": first}, b=last),
-        [f() for f in [lambda: k for k in (1, 2)]],
-    )  # noqa: B023
+        [f() for f in late],
+    )
 
 
 class Point(NamedTuple):
@@ -493,6 +494,22 @@ def queue_of_pending_work(items):
         if at < 5:
             queue.append(at + 1 + int(items[at] > 2))
     return total
+
+
+@on(*SIGNS)
+def dict_keys_set_on_some_paths(x):
+    info = {"history": []}
+    for k in range(7):
+        info["history"].append(float(x[k]))
+        if x[k] > 2:
+            info["found"] = k
+            break
+    return info, "found" in info, info.get("found", -1), x[0] and info["found"]
+
+
+@on(*SIGNS)
+def vectorize_takes_its_dtype_from_the_first_result(x):
+    return np.vectorize(lambda v, w: v * w if v > 0 else 0)(x, 1.5)
 
 
 @on(*SIGNS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
+import sys
 import types
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,7 +16,16 @@ from irjit.frontend.errors import Unsupported, refuse
 from irjit.frontend.outside import class_attribute, is_library, package_of
 from irjit.frontend.python import containers, operators, text
 from irjit.frontend.tracer import Traced
-from irjit.frontend.values import UNBOUND, Choice, Deferred, Handle, Method, Stateful, Unread
+from irjit.frontend.values import (
+    UNBOUND,
+    Choice,
+    Deferred,
+    Handle,
+    Method,
+    Stateful,
+    Unread,
+    may_be_unbound,
+)
 from irjit.ir.interface import Attribute, Item, Missing
 
 if TYPE_CHECKING:
@@ -45,8 +55,7 @@ def peek(run: Interpreter, owner: Any, name: str, default: Any = UNBOUND) -> Any
     if type(owner) is Choice:
         return run.split(owner, lambda option: peek(run, option, name, default))
     value = operators.type_of(owner) if name == "__class__" else _look_up(run, owner, name)
-    may_be_unbound = type(value) is Choice and any(x is UNBOUND for x in value.options)
-    return run.split(value, found) if may_be_unbound else found(value)
+    return run.split(value, found) if may_be_unbound(value) else found(value)
 
 
 def _missing(run: Interpreter, owner: Any, name: str) -> NoReturn:
@@ -65,7 +74,8 @@ def _look_up(run: Interpreter, owner: Any, name: str) -> Any:
         if name in ("append", "extend") and type(owner.value) is list:
             return Method(getattr(list, name), outside.appendable(owner))
         return _look_up(run, outside.force(owner), name)
-    if isinstance(owner, types.ModuleType) and not is_library(owner):
+    is_stream = owner is sys and name in ("stdout", "stderr")
+    if is_stream or (isinstance(owner, types.ModuleType) and not is_library(owner)):
         value = outside.global_variable(vars(owner), name).value
         return value if value is not UNBOUND else outside.library_value(getattr(owner, name, value))
     if kind is Handle:

@@ -31,7 +31,7 @@ from irjit.frontend.python import (
     text,
 )
 from irjit.frontend.tracer import Traced, Tracer, concrete, from_size
-from irjit.frontend.values import UNBOUND, Choice, Deferred, Handle, Stateful
+from irjit.frontend.values import UNBOUND, Choice, Deferred, Handle, Stateful, require_known_keys
 
 if TYPE_CHECKING:
     from irjit.frontend.python.interpreter import Interpreter
@@ -59,6 +59,7 @@ def _table() -> dict[int, Callable[..., Any]]:
     written_in_python = {
         functools.reduce: prelude.reduce,
         map: prelude.map_,
+        np.vectorize: prelude.vectorize,
         operator.itemgetter: prelude.item_getter,
         operator.attrgetter: prelude.attribute_getter,
         np.ndarray.tolist: prelude.to_list,
@@ -165,6 +166,7 @@ def _len(run: Interpreter, value: Any, /) -> Any:
         return from_size(iteration.indexed(run, value).length)  # type: ignore[union-attr]
     if type(value) in (Handle, Deferred):
         return host.call(run.outside, len, (value,), {})
+    require_known_keys(value)
     return lowering.call(len, value)
 
 

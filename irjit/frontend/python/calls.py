@@ -10,6 +10,8 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from irjit.frontend import calling, lowering, numba_calls
 from irjit.frontend.errors import NeedsValue, refuse
 from irjit.frontend.outside import class_attribute, is_library, is_plain_class, package_of
@@ -68,6 +70,8 @@ def call(run: Interpreter, function: Any, args: Args, kwargs: Kwargs) -> Any:
     args = tuple(map(run.outside.force, args))
     kwargs = {name: run.outside.force(value) for name, value in kwargs.items()}
     if (own := builtins.replacement(function)) is not None:
+        if function is np.vectorize and kwargs.keys() & {"excluded", "signature"}:
+            refuse("this form of np.vectorize cannot be compiled", "Write the loop instead.")
         return run.perform(own, run, *args, **kwargs)
     if kind is Handle and numba_calls.is_numba_function(function.value):
         run.outside.guard_same(function.place, function.value)

@@ -17,7 +17,19 @@ from irjit.frontend.numpy.indexing import slice_range
 from irjit.frontend.outside import package_of
 from irjit.frontend.python import choices, iteration, loops, operators, prelude, text
 from irjit.frontend.tracer import NumpyValue, Traced, Tracer, concrete, from_node
-from irjit.frontend.values import Choice, Deferred, Handle, Rows, Undecided, Unread, rows_of, walk
+from irjit.frontend.values import (
+    UNBOUND,
+    Choice,
+    Deferred,
+    Handle,
+    Rows,
+    Undecided,
+    Unread,
+    may_be_unbound,
+    require_known_keys,
+    rows_of,
+    walk,
+)
 from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import size_nodes
 from irjit.ir.sizes import Dim, Size
@@ -217,12 +229,20 @@ def peek_item(run: Interpreter, owner: Any, key: Any) -> Any:
     if kind is iteration.Range or (kind is range and isinstance(key, Traced)):
         return run.call(operator.getitem, run.call(list, owner), key)
     if kind is dict:
-        return run.perform(operator.getitem, owner, as_key(key))
+        name = as_key(key)
+        run.perform(hash, name)
+        return _present(run, owner.get(name, UNBOUND), lambda: run.throw(KeyError(name)))
     if kind is Handle:
         return host.call(run.outside, operator.getitem, (owner, key), {})
     if kind is Deferred:
         return text.later(run, owner.type, operator.getitem, owner, key)
     return _on_array(run, operator.getitem, owner, key)
+
+
+def _present(run: Interpreter, value: Any, absent: Callable[[], Any]) -> Any:
+    if value is UNBOUND:
+        return absent()
+    return run.split(value, lambda x: _present(run, x, absent)) if may_be_unbound(value) else value
 
 
 def _holds_choice(key: Any) -> bool:
@@ -315,6 +335,7 @@ def delete_item(run: Interpreter, owner: Any, key: Any) -> None:
     if type(owner) is list:
         _rewrite(run, owner, lambda items: operator.delitem(items, _known_slice(key)))
     elif type(owner) is dict:
+        require_known_keys(owner)
         changing(run, owner)
         run.perform(operator.delitem, owner, as_key(key))
     else:
@@ -423,6 +444,10 @@ def call_method(
             return owner.clear()
         rest = (_known_slice(rest[0]), *rest[1:]) if name == "insert" and rest else rest
         return _rewrite(run, owner, lambda items: method(items, *rest, **kwargs))
+    if method is dict.get and len(rest) in (1, 2):
+        return _present(run, owner.get(as_key(rest[0]), UNBOUND), lambda: (*rest, None)[1])
+    for part in args:
+        require_known_keys(part)
     if name not in _READ_ONLY:
         changing(run, owner)
     if name == "update" and rest and not isinstance(rest[0], (dict, set)):

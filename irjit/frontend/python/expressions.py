@@ -24,7 +24,7 @@ from irjit.frontend.python import (
 from irjit.frontend.python.frames import Closure, Frame
 from irjit.frontend.python.scopes import assigned, captured
 from irjit.frontend.state import Variable
-from irjit.frontend.values import DEAD, UNBOUND
+from irjit.frontend.values import DEAD, UNBOUND, require_known_keys
 from irjit.ir.graph import Node
 
 if TYPE_CHECKING:
@@ -142,7 +142,8 @@ def _dict(node: ast.Dict, run: Interpreter) -> Any:
     made: dict[Any, Any] = {}
     for key, value in zip(node.keys, node.values):
         if key is None:
-            run.perform(made.update, evaluate(value, run))
+            require_known_keys(spread := evaluate(value, run))
+            run.perform(made.update, spread)
         else:
             name = containers.as_key(evaluate(key, run))
             run.perform(operator.setitem, made, name, evaluate(value, run))
@@ -219,7 +220,7 @@ def _call(node: ast.Call, run: Interpreter) -> Any:
         if keyword.arg is not None:
             given = {keyword.arg: peek(keyword.value, run)}
         else:
-            given = run.perform(dict, evaluate(keyword.value, run))
+            require_known_keys(given := run.perform(dict, evaluate(keyword.value, run)))
         if repeated := given.keys() & kwargs:
             run.throw(TypeError(f"got multiple values for keyword argument '{min(repeated)}'"))
         kwargs |= given

@@ -17,7 +17,15 @@ from irjit.frontend.python.jumps import Kind
 from irjit.frontend.python.loops import Loop
 from irjit.frontend.state import Variable
 from irjit.frontend.tracer import Traced, Tracer, concrete, from_size
-from irjit.frontend.values import Choice, Deferred, Handle, Stateful, Undecided, rows_of
+from irjit.frontend.values import (
+    Choice,
+    Deferred,
+    Handle,
+    Stateful,
+    Undecided,
+    require_known_keys,
+    rows_of,
+)
 from irjit.ir import sizes
 from irjit.ir.sizes import Dim, Size
 
@@ -172,6 +180,7 @@ def indexed(run: Interpreter, iterable: Any) -> Indexed | Generator:
         host.refuse_handle(iterable)
     if isinstance(iterable, Traced):
         run.perform(iter, iterable.stand_in())
+    require_known_keys(iterable)
     if not isinstance(iterable, (list, tuple)):
         iterable = run.perform(_listed, iterable)
     return _of_list(run, iterable)

@@ -235,13 +235,16 @@ class Merge(StorageMerge):
             ):
                 return self._growing(values)
             return self._sequence(values)
-        if any(list(other) != list(first) for other in others):
-            raise Unmergeable(f"the keys of a {type(first).__name__} depend on the path taken")
+        keys = list(dict.fromkeys(key for mapping in present(values) for key in mapping))
         if isinstance(first, set):
+            if any(other != first for other in others):
+                raise Unmergeable("the members of a set depend on the path taken")
             return lambda arrival: first
-        self.form.append(tuple(first))
-        items = self._sequence(_parts(values, lambda mapping: list(mapping.values())))
-        return lambda arrival: dict(zip(first, items(arrival)))
+        if any([key for key in keys if key in x] != list(x) for x in present(values)):
+            raise Unmergeable("the order of a dict's keys depends on the path taken")
+        self.form.append(keys)
+        items = self._sequence(_parts(values, lambda x: [x.get(key, UNBOUND) for key in keys]))
+        return lambda arrival: dict(zip(keys, items(arrival)))
 
     def _growing(self, lists: Sequence[Any]) -> Builder:
         start: list[Any] = []

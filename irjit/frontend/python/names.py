@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from irjit.frontend.errors import refuse
 from irjit.frontend.python.frames import Frame
 from irjit.frontend.state import Variable
-from irjit.frontend.values import DEAD, UNBOUND, Choice
+from irjit.frontend.values import DEAD, UNBOUND, Choice, may_be_unbound
 from irjit.ir.interface import Attribute, Constant, Item
 
 if TYPE_CHECKING:
@@ -56,9 +56,8 @@ def peek(run: Interpreter, name: str) -> Any:
         return getattr(builtins, name)
 
     value = variable.value
-    if type(value) is Choice:
-        if value.tag in run.flow.known or any(option is UNBOUND for option in value.options):
-            return run.split(value, bound)
+    if may_be_unbound(value) or (type(value) is Choice and value.tag in run.flow.known):
+        return run.split(value, bound)
     return bound(value)
 
 

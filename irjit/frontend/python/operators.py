@@ -24,6 +24,8 @@ from irjit.frontend.values import (
     Method,
     Stateful,
     Unread,
+    may_be_unbound,
+    require_known_keys,
     rows_of,
 )
 from irjit.ir.graph import Node
@@ -108,6 +110,8 @@ def operate(run: Interpreter, function: Any, *operands: Any) -> Any:
             return _maybe_negated(_equal_sequences(run, *operands), plain is operator.ne)
     if any(type(x) is list for x in operands) and plain in (operator.add, operator.mul):
         return containers.combine_lists(run, function, *operands)
+    for operand in operands:
+        require_known_keys(operand)
     if function is not plain and isinstance(first, (dict, set)):
         containers.changing(run, first)
     return run.adopt(run.perform(function, *operands))
@@ -190,6 +194,7 @@ def truth(run: Interpreter, value: Any) -> Node | bool:
             return truth(run, run.call(run.get_attribute(value, special)))
     if type(value) is Handle and any(hasattr(value.value, x) for x in ("__bool__", "__len__")):
         return truth(run, host.call(run.outside, bool, (value,), {}))
+    require_known_keys(value)
     return run.perform(bool, value)
 
 
@@ -206,6 +211,10 @@ def contains(run: Interpreter, container: Any, item: Any) -> Node | bool:
         found = run.split(container, lambda x: from_condition(contains(run, x, item)))
     elif user_method(container, "__contains__"):
         found = run.call(run.get_attribute(container, "__contains__"), item)
+    elif type(container) is dict and any(map(may_be_unbound, container.values())):
+        found = run.split(
+            container.get(containers.as_key(item), UNBOUND), lambda x: x is not UNBOUND
+        )
     elif type(container) is Tracer:
         found = choices.settled_call(
             run, functools.partial(_on_arrays, run, _array_contains), (container, item)

@@ -127,6 +127,21 @@ def apply_along_axis(function: Any, axis: int, array: Any, args: Any, kwargs: An
     return np.moveaxis(stacked, tuple(range(-added, 0)), tuple(range(axis, axis + added)))
 
 
+def vectorize(pyfunc: Any, otypes: Any = None, doc: Any = None, cache: bool = False) -> Any:
+    def vectorized(*args: Any) -> Any:
+        arrays = np.broadcast_arrays(*args)
+        lines = [array.ravel() for array in arrays]
+        if otypes is None and lines[0].size == 0:
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+        dtype = otypes[0] if otypes else np.asarray(pyfunc(*[line[0] for line in lines])).dtype
+        out = np.empty(lines[0].size, dtype)
+        for k in range(out.size):
+            out[k] = pyfunc(*[line[k].item() for line in lines])
+        return out.reshape(arrays[0].shape)
+
+    return vectorized
+
+
 def to_list(array: Any) -> Any:
     if not array.ndim:
         return array.item()

@@ -21,6 +21,7 @@ from irjit.passes.dead_code import remove_dead_code
 from irjit.passes.folding import fold_constants
 from irjit.passes.fusion import choose_stored
 from irjit.passes.hoisting import hoist_invariants
+from irjit.passes.recurrences import forward_recurrences
 from irjit.passes.rewriting import Rule, rewrite
 from irjit.passes.shapes import infer_shapes
 from irjit.passes.simplify import simplify
@@ -33,7 +34,15 @@ LOCAL_PASSES: dict[str, Callable[[], Rule]] = {
     "hoisting": lambda: hoist_invariants,
     "cse": ShareSubexpressions,
 }
-PASSES = (*LOCAL_PASSES, "check_hoisting", "dead_code", "widening", "fusion", "in_place")
+PASSES = (
+    *LOCAL_PASSES,
+    "check_hoisting",
+    "dead_code",
+    "widening",
+    "recurrences",
+    "fusion",
+    "in_place",
+)
 
 
 def _enabled(name: str) -> bool:
@@ -68,8 +77,8 @@ def optimize(graph: Graph, observe: Callable[[str, Graph], None] | None = None) 
     from irjit.transforms.widening import widen_loops  # Most programs never need its imports.
 
     graph = run("dead_code", remove_dead_code, run("check_hoisting", hoist_checks, graph))
-    widened = run("widening", widen_loops, graph)
-    return graph if widened is graph else run("dead_code", remove_dead_code, locally(widened))
+    changed = run("recurrences", forward_recurrences, run("widening", widen_loops, graph))
+    return graph if changed is graph else run("dead_code", remove_dead_code, locally(changed))
 
 
 def lower(graph: Graph, target: Target) -> Program:

@@ -417,15 +417,12 @@ def _borders(map: IndexMap, shape: sizes.Shape) -> list[IndexMap] | None:
             lengths[moved[0]] = length
     covered, total = sizes.product(lengths), sizes.product(shape)
     is_minor = sizes.known_lt(covered, _WORTH_SKIPPING) or sizes.known_le(2 * covered, total)
-    # An empty view may lie anywhere.
-    is_inside = all(
-        sizes.known_lt(0, n) or (sizes.known_le(0, start) and sizes.known_le(start + n, extent))
-        for start, n, extent in zip(map.offsets, lengths, shape)
-    )
-    if (is_minor and covered != total) or not is_inside:
+    if is_minor and covered != total:
         return None
     boxes, rest = [], IndexMap.identity(shape)
     for axis, (start, length) in enumerate(zip(map.offsets, lengths)):
+        if not sizes.known_lt(0, length):  # An empty slice may lie anywhere.
+            start = sizes.minimum(sizes.maximum(start, 0), shape[axis] - length)
         end = start + length
         boxes += [rest.slice(axis, 0, start), rest.slice(axis, end, shape[axis] - end)]
         rest = rest.slice(axis, start, length)

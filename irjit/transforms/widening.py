@@ -48,58 +48,77 @@ class _Widener(Copier):
         return _Trips(body, trips).inline(body, [ops.IOTA(length=trips), *inits])
 
 
-def _versions(body: Graph) -> list[list[Node]] | None:
-    """For each carry, the updates that lead from its parameter to its result."""
-    chains = []
-    for param, result in zip(body.params[1:], body.results):
-        chain = [result]
-        while chain[-1].op is ops.UPDATE and chain[-1].graph is body:
-            chain.append(chain[-1].operands[0])
-        if chain[-1] is not param:
+def _versions(body: Graph, number: int) -> list[Node] | None:
+    """The values that a carry takes in one trip, if updates alone lead from each to the next."""
+    found = [body.results[number]]
+    while (last := found[-1]) is not body.params[number + 1]:
+        if last.graph is not body:
             return None
-        chains.append(chain)
-    return chains
+        if last.op is ops.UPDATE:
+            found.append(last.operands[0])
+        elif last.op is ops.RESULT and last.operands[0].op is ops.LOOP:
+            loop, k = last.operands[0], last.attrs["index"]
+            if (inner := _versions(loop.attrs["body"], k)) is None:
+                return None
+            found += [*inner, loop.operands[k]]
+        else:
+            return None
+    return found
 
 
 def _can_widen(body: Graph, count: Size | None, conditional: bool) -> bool:
-    index, chains = body.params[0], _versions(body)
-    if not chains or count is None or conditional or sizes.known_lt(count, _FEWEST_TRIPS):
+    if count is None or conditional or sizes.known_lt(count, _FEWEST_TRIPS):
         return False
+    index, nodes = body.params[0], list(body.walk())
+    chains = [_versions(body, k) or [] for k in range(len(body.results))]
     versions = {version for chain in chains for version in chain}
-    if not all(_is_widenable(node, index, versions) for node in body.nodes):
+    if not chains or not all(chains):
         return False
-    if any(node.op in _SHRINKING for node in body.nodes):
-        made = (x for x in body.nodes if x not in versions and x.op not in (ops.VIEW, ops.CONST))
-        if not all(sizes.known_le(x.type.size * count, _LARGEST_INTERMEDIATE) for x in made):
+    varying = dependent_nodes(body, body.params) - versions
+    if not all(_is_widenable(node, index, versions, varying) for node in nodes):
+        return False
+    if any(node.op in _SHRINKING or node.op is ops.LOOP for node in nodes):
+        made = (x for x in varying if not isinstance(x.type, tuple) and x.op is not ops.VIEW)
+        if not all(
+            not x.ndim or sizes.known_le(x.type.size * count, _LARGEST_INTERMEDIATE) for x in made
+        ):
             return False
-    for chain in chains:
-        users = [user for version in chain for user in body.nx.successors(version)]
-        writes = [x.attrs["map"] for x in chain[:-1]]
-        reads = [x.attrs["map"] for x in users if x.op is ops.VIEW]
-        if not any(_owns_a_slab(axis, index, writes, reads) for axis in range(chain[0].ndim)):
+    for chain in map(set, chains):
+        writes = [x.attrs["map"] for x in nodes if x.op is ops.UPDATE and x in chain]
+        reads = [x.attrs["map"] for x in nodes if x.op is ops.VIEW and x.operands[0] in chain]
+        axes = range(len(writes[0].offsets)) if writes else ()
+        if not any(_owns_a_slab(axis, index, writes, reads) for axis in axes):
             return False
     return True
 
 
-def _is_widenable(node: Node, index: Node, versions: set[Node]) -> bool:
+def _is_widenable(node: Node, index: Node, versions: set[Node], varying: set[Node]) -> bool:
+    if node.op is ops.RESULT:
+        return True
+    if node.op is ops.LOOP:
+        is_fixed = not node.attrs["conditional"] and varying.isdisjoint(node.sizes)
+        return is_fixed and all(
+            (a in versions) == (b in versions) for a, b in zip(node.operands, node.results)
+        )
     if not (isinstance(node.op, ew.Elementwise) or node.op in _PLAIN or node.op in _SHRINKING):
         return False
-    if node.op.may_diverge or any(v.graph is index.graph for v in size_nodes(node.type)):
+    if node.op.may_diverge or not varying.isdisjoint(size_nodes(node.type)):
         return False
     is_access = node.op is ops.VIEW or node in versions
     if not versions.isdisjoint(node.operands[is_access:]):
         return False
-    if "map" not in node.attrs:
+    if "map" not in node.attrs or varying.isdisjoint(node.sizes):
         return True
     map = node.attrs["map"]
-    if not any(v.graph is index.graph for v in node.sizes):
-        return True
-    is_affine = all(sizes.slope(offset, index) is not None for offset in map.offsets)
-    is_shared = node.operands[0].graph is not index.graph or node.operands[0] in versions
-    others = [v for v in node.sizes if v.graph is index.graph and v is not index]
-    return (
-        is_affine and is_shared and is_access and not others and index not in size_nodes(map.steps)
-    )
+    slopes = [sizes.slope(offset, index) for offset in map.offsets]
+    if not is_access or node.operands[0] in varying or None in slopes:
+        return False
+    # An inner loop would walk down columns, unless the trips are neighbours in memory.
+    if node.graph is not index.graph and (
+        any(x != 0 for x in slopes[:-1]) or slopes[-1] not in (0, 1)
+    ):
+        return False
+    return varying.intersection(node.sizes) == {index} and index not in size_nodes(map.steps)
 
 
 def _owns_a_slab(axis: int, index: Node, writes: list[IndexMap], reads: list[IndexMap]) -> bool:
@@ -108,7 +127,10 @@ def _owns_a_slab(axis: int, index: Node, writes: list[IndexMap], reads: list[Ind
         return False
     first = writes[0].offsets[axis]
     stride = sizes.slope(first, index)
-    if not isinstance(stride, int) or stride == 0:
+    is_moved_inside = any(
+        v is not index and index.graph.encloses(v.graph) for v in size_nodes(first)
+    )
+    if not isinstance(stride, int) or stride == 0 or is_moved_inside:
         return False
     another = {index: sizes.Variable("trip", index.bounds).dim}
     shifts = []
@@ -129,7 +151,7 @@ class _Trips(Batcher):
 
     def __init__(self, body: Graph, count: Size) -> None:
         self.index = body.params[0]
-        self.versions = {version for chain in _versions(body) or () for version in chain}
+        self.versions = {x for k in range(len(body.results)) for x in _versions(body, k) or ()}
         varying = dependent_nodes(body, body.params)
         super().__init__(varying - self.versions, count)
         self.axes[self.index] = 0
@@ -148,7 +170,8 @@ class _Trips(Batcher):
         steps, offsets = (
             zip(*(sizes.split(x, self.index) for x in map.offsets)) if map.offsets else ((), ())
         )
-        wide = IndexMap((self.size, *map.shape), offsets, (steps, *map.steps))
+        offsets, steps = self.sizes((offsets, (steps, *map.steps)))
+        wide = IndexMap((self.size, *self.sizes(map.shape)), offsets, steps)
         if node.op is ops.UPDATE:
             return build.update(base, wide, self.at(node.operands[1]), node.attrs["combine"])
         self.bind(node, Batch(build.view(base, wide), 0))

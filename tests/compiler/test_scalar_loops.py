@@ -70,8 +70,37 @@ def elimination(a, b):
                 a[i, j] -= a[i, k] * a[k, j] * 0.01
 
 
+def product(a, b):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            for k in range(len(a)):
+                a[i, j] += b[i, k] * b[k, j]
+
+
+def column_sums(a, b):
+    for j in range(len(a)):
+        total = 0.0
+        for i in range(len(a)):
+            total += b[i, j]
+            a[i, j] = total
+
+
+def diagonals(a, b):
+    for j in range(len(a) // 2):
+        for k in range(len(a) // 2):
+            a[0, j + k] = a[0, j + k] * 0.5 + b[k, j]
+
+
+def sweeps(a, b):
+    for i in range(1, len(a) - 1):
+        for j in range(i, len(a) - 5):
+            a[i, j] = 0.25 * (a[i, j - 1] + a[i, j + 1] + a[i - 1, j])
+            a[i, j + 1] += a[i, j - 1]
+
+
 INDEPENDENT = [stencil, thresholded, row_by_row, interleaved, backwards]
 DEPENDENT = [recurrence, reads_ahead, overwrites_its_source, one_element, mirrored, elimination]
+DEPENDENT += [product, column_sums, diagonals, sweeps]
 
 
 def arguments(n):

@@ -17,6 +17,7 @@ from irjit.codegen.loops import (
     Allocate,
     Array,
     Axis,
+    Branch,
     Expr,
     Fold,
     Kernel,
@@ -27,13 +28,15 @@ from irjit.codegen.loops import (
     Scatter,
     Step,
     Storage,
+    Write,
     blocks_of,
 )
 from irjit.codegen.merging import is_serial
 from irjit.codegen.nests import is_contraction
 from irjit.codegen.usage import usage
-from irjit.ir import sizes
+from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Shape, Size, estimate
+from irjit.ir.types import BOOL
 
 _TILE_BYTES = 1 << 14  # that one tile touches
 _CONTRACTION_TILE_BYTES = 3 << 16
@@ -68,8 +71,21 @@ class Tiler:
                 self._block(block)
             if isinstance(step, Loop):
                 self.loops.pop()
-            scheduled += _KernelTiler(self, step).steps() if isinstance(step, Kernel) else [step]
+            scheduled += self._kernel(step) if isinstance(step, Kernel) else [step]
         steps[:] = scheduled
+
+    def _kernel(self, kernel: Kernel) -> list[Step]:
+        """In a loop, a fold whose size is not known gets a second form, for when it is short."""
+        tiler = _KernelTiler(self, kernel)
+        steps, tiled = tiler.steps(), tiler.kernel
+        is_split = isinstance(tiled.tasks, sizes.Dim) and any(map(tiled.crossing, kernel.nests))
+        if not (self.loops and is_split) or kernel.scratch:
+            return steps
+        is_short = Array.temporary(BOOL, ())
+        work, limit = self.exprs.index(tiled.work), self.exprs.index(2 * _TASK_CYCLES)
+        test = Nest((), (Write(is_short, (), self.exprs.apply(ew.LT, work, limit, dtype=BOOL)),))
+        whole = _KernelTiler(self, Kernel((), kernel.nests), can_pack=False).steps()
+        return [test, Branch(is_short, whole, steps)]
 
     def outermost_place(self, reads: set[Storage]) -> list[Step] | None:
         """The steps before the outermost loop that leaves `reads` alone."""
@@ -359,7 +375,12 @@ class _KernelTiler:
     def _aligned(self, plan: Plan, widest: int = 64) -> Plan:
         """Narrow a late plan's vectors until they divide the tile, if they run along it."""
         plan.lanes = min(plan.lanes, widest)
-        if plan.vector and (scale := _steps_in_a_row(plan, plan.vector, self.kernel.tiled)):
+        is_static = sizes.is_static(self.kernel.extents.values())  # Else any tail is allowed for.
+        if (
+            is_static
+            and plan.vector
+            and (scale := _steps_in_a_row(plan, plan.vector, self.kernel.tiled))
+        ):
             plan.lanes = math.gcd(
                 plan.lanes, scale * math.gcd(*sizes.terms(self.kernel.tile).values())
             )

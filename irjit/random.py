@@ -84,10 +84,11 @@ def _unit(key: Array, shape: Shape, dtype: Any = np.float64, centred: bool = Fal
     dtype = np.dtype(dtype)
     if dtype.kind != "f":
         raise TypeError(f"this distribution needs a floating-point dtype, not {dtype}")
-    digits, width = {2: (10, 32), 4: (23, 32), 8: (52, 64)}[dtype.itemsize]
-    whole = _bits(key, shape, np.uint32 if width == 32 else np.uint64) >> (width - digits)
-    steps = whole.astype(np.int32 if width == 32 else np.int64).astype(dtype)
-    return (steps + 0.5 if centred else steps) * 2.0**-digits
+    # Random bits as the fraction of a float between 1 and 2, which needs no conversion.
+    digits, word = np.finfo(dtype).nmant, np.dtype(f"u{dtype.itemsize}")
+    one = ((1 << (np.finfo(dtype).nexp - 1)) - 1) << digits
+    fraction = _bits(key, shape, word) >> (8 * dtype.itemsize - digits)
+    return (fraction | one).view(dtype) - (1 - 2.0 ** -(digits + 1) if centred else 1)
 
 
 def _normal(key: Array, shape: Shape, dtype: Any = np.float64) -> Array:

@@ -4,8 +4,7 @@ import random
 
 import numpy as np
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, nested_graph
 from irjit.ir.index_map import IndexMap
 from irjit.ir.types import FLOAT64, INDEX, ArrayType

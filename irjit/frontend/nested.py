@@ -69,12 +69,10 @@ class NestedCall:
     def __enter__(self) -> NestedCall:
         self.graph.__enter__()
         self.state.begin()
-        self._is_open = True
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._is_open:
-            self.state.undo()
+        self.state.undo()
         self.graph.__exit__()
 
     def param(self, leaf: Any, type: ArrayType) -> Any:
@@ -106,7 +104,9 @@ class NestedCall:
         leaves, self.structure = pytree.flatten(result)
         self.outputs = [settled(leaf) for leaf in leaves]
         nodes = [leaf_node(leaf) for leaf in self.outputs]
-        self.written, self._is_open = self.state.undo(), False
+        self.written = self.state.undo()
+        # The writes show only until the block ends, and again once their values have left it.
+        self.state.begin()
         self._restore()
         cells = [x.owner for x in self.written if isinstance(x, Storage) and type(x.owner) is Cell]
         found: dict[int, Any] = {id(cell): cell for cell in cells}
@@ -148,6 +148,7 @@ class NestedCall:
 
         All else that left the call is pointed at its node too.
         """
+        self._restore()
         for holder, node in zip(self.escaping, results[len(self.outputs) :]):
             self._repoint(holder, node)
         return self.structure.unflatten(map(self.output, self.outputs, results))

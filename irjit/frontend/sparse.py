@@ -23,12 +23,11 @@ from irjit.frontend.numpy.convert import (
 )
 from irjit.frontend.tracer import Tracer, from_size
 from irjit.frontend.values import Deferred
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Size
-from irjit.ir.types import INDEX
+from irjit.ir.types import INDEX, DType
 
 KINDS = ("csr_array", "csc_array", "csr_matrix", "csc_matrix")
 
@@ -47,20 +46,29 @@ class Stored(NamedTuple):
     indptr: Tracer
     by_rows: bool
 
-    def fold_line(self, line: Size, init: Node, step: Callable[[Node, Node, Node], Node]) -> Node:
-        """Apply `step(carry, value, index)` along a line. No damaged index reads out of bounds."""
-        data, indices = node_as(self.data, init.dtype), self.indices.node
+    def line(self, number: Size, dtype: DType) -> tuple[Node, Node]:
+        """A line's values and indices. A damaged `indptr` reads nothing out of bounds."""
+        data, indices = node_as(self.data, dtype), self.indices.node
         count = sizes.minimum(data.shape[0], indices.shape[0])
-        ends = (build.cast(build.pick(self.indptr.node, 0, line + k), INDEX) for k in (0, 1))
+        ends = (build.cast(build.pick(self.indptr.node, 0, number + k), INDEX) for k in (0, 1))
         start, stop = map(ops.as_size, ends)
-        start = sizes.maximum(start, 0)
+        start = sizes.minimum(sizes.maximum(start, 0), count)
+        length = sizes.minimum(sizes.maximum(stop, start), count) - start
+        # As values of their own, they are worked out once a line.
+        start, length = (
+            ops.ASSUME(build.size_value(x), bounds=sizes.SIZE_BOUNDS).dim for x in (start, length)
+        )
+        return build.slice_axis(data, 0, start, length), build.slice_axis(indices, 0, start, length)
+
+    def fold_line(self, number: Size, init: Node, step: Callable[[Node, Node, Node], Node]) -> Node:
+        """Apply `step(carry, value, index)` along a line."""
+        values, indices = self.line(number, init.dtype)
 
         def visit(k: Size, carry: Node) -> list[Node]:
-            value, index = (build.pick(x, 0, start + k) for x in (data, indices))
-            return [step(carry, value, build.cast(index, INDEX))]
+            index = build.cast(build.pick(indices, 0, k), INDEX)
+            return [step(carry, build.pick(values, 0, k), index)]
 
-        stop = sizes.maximum(sizes.minimum(stop, count), 0)
-        return build.loop(stop - sizes.minimum(start, stop), [init], visit)[0]
+        return build.loop(values.shape[0], [init], visit)[0]
 
     def times(self, x: Node, rows: Size) -> Node:
         """The product with `x`, which is a vector or a matrix."""

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Shape, Size
 from irjit.ir.types import ArrayType
 from irjit.transforms.rules import Tangent, plus
+
+_SMALLEST_STENCIL = 1 << 14  # elements; below this the passes stay in the first-level cache
+_MOST_NEIGHBOURS = 9  # Each adds kernels for its rim.
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Cotangents:
             slices = {}
         if running is None:
             running = build.zeros(type)
-        for map, value in slices.items():
+        for map, value in _merged_where_they_overlap(slices, type.shape):
             running = build.update(running, map, value, ew.ADD)
         for part in scattered:
             running = ops.SCATTER(running, part.value, *part.indices, combine=ew.ADD)
@@ -110,6 +113,43 @@ def _band(map: IndexMap, shape: Shape, axis: int) -> tuple[Size, Size] | None:
     start, length = map.offsets[axis], walking[0] if walking else 1
     band = IndexMap.identity(shape).slice(axis, start, length)
     return (start, length) if squeezed(band) == squeezed(map) else None
+
+
+def _merged_where_they_overlap(
+    slices: dict[IndexMap, Node], shape: Shape
+) -> Iterable[tuple[IndexMap, Node]]:
+    """A stencil's shifted boxes as one sum over their common part, and the thin rims around it.
+
+    That takes one pass over the array, instead of one for each neighbour.
+    """
+    whole = IndexMap.identity(shape)
+    boxes = {
+        map: value
+        for map, value in slices.items()
+        if map.steps == whole.steps and sizes.is_static((*map.offsets, *map.shape))
+    }
+    if not 3 <= len(boxes) <= _MOST_NEIGHBOURS:
+        return slices.items()
+    starts = [
+        functools.reduce(sizes.maximum, column) for column in zip(*(m.offsets for m in boxes))
+    ]
+    ends = (tuple(a + n for a, n in zip(map.offsets, map.shape)) for map in boxes)
+    stops = [functools.reduce(sizes.minimum, column) for column in zip(*ends)]
+    lengths = tuple(sizes.maximum(stop - start, 0) for start, stop in zip(starts, stops))
+    if sizes.known_lt(sizes.product(lengths), _SMALLEST_STENCIL):
+        return slices.items()
+    parts, inner = [pair for pair in slices.items() if pair[0] not in boxes], []
+    for map, value in boxes.items():
+        rest = IndexMap.identity(map.shape)
+        for axis, length in enumerate(lengths):
+            first = starts[axis] - map.offsets[axis]
+            for start, count in ((0, first), (first + length, map.shape[axis] - first - length)):
+                if count != 0:
+                    rim = rest.slice(axis, start, count)
+                    parts.append((map.then(rim), build.view(value, rim)))
+            rest = rest.slice(axis, first, length)
+        inner.append(build.view(value, rest))
+    return [(IndexMap(lengths, tuple(starts), whole.steps), functools.reduce(plus, inner)), *parts]
 
 
 def squeezed(map: IndexMap) -> IndexMap:

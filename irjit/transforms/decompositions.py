@@ -28,6 +28,7 @@ def _qr(a: Node, *, complete: bool) -> Nodes:
 
 
 QR = Op("qr", infer=_qr_types, reference=m.evaluating(_qr), expand=_qr)
+linalg.TRIANGULAR_RESULTS[QR, 1] = False
 PSEUDO_INVERSE = known_value_op("pseudo_inverse")
 
 batch_rule(QR, linalg.EIGH, linalg.EIG, linalg.SVD, linalg.LEAST_SQUARES)(over_leading_axes)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from irjit.ir import elementwise as ew
-from irjit.ir import ops
+from irjit.ir import elementwise as ew, ops
 from irjit.ir.graph import Graph, Node, size_nodes
 from irjit.transforms.rules import results_of
 from irjit.transforms.wrappers import CHECKPOINT, CUSTOM_JVP, CUSTOM_VJP

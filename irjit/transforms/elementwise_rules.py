@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.graph import Node
 from irjit.transforms.rules import (
     MULTILINEAR,

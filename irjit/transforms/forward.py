@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node, Op, nested_graph
 from irjit.transforms import elementwise_rules

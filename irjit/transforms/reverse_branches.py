@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Node, at_source
 from irjit.ir.types import ArrayType

@@ -17,8 +17,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.graph import Node, Op, current_source
 from irjit.ir.sizes import Size
 from irjit.ir.source import Source, TraceError

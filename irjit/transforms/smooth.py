@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from irjit.ir import build, ops
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.graph import Node
 
 

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node, Op
 from irjit.ir.index_map import IndexMap

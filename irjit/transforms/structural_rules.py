@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from irjit.ir import build, ops, sizes
-from irjit.ir import elementwise as ew
+from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node, Op
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Shape, Size

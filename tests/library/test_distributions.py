@@ -43,6 +43,14 @@ def test_masses(name):
     assert_native_match(getattr(scipy.stats, name).logpmf, POINTS, *DISCRETE[name])
 
 
+def test_frozen_and_multivariate():
+    def f(x, mean, cov):
+        joint = scipy.stats.multivariate_normal.logpdf(x, mean, cov)
+        return joint + scipy.stats.gamma(2.0, scale=mean[0]).logpdf(x[:, 0])
+
+    assert_native_match(f, np.arange(1.0, 7).reshape(3, 2), np.ones(2), np.eye(2) + 0.5)
+
+
 def test_gradient_of_a_model():
     counts, heights = np.array([0, 3, 1]), np.array([0.2, 1.1, 0.7])
 

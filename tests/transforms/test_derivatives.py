@@ -43,6 +43,21 @@ def test_arguments_are_left_unchanged():
     assert not scratch.any()
 
 
+def test_writes_to_the_outside_happen_once_a_call():
+    losses, counts, doubled = [], {"calls": 0}, np.zeros(4)
+
+    def f(x):
+        losses.append(x @ x)
+        counts["calls"] += 1
+        doubled[:] = 2 * x
+        return losses[-1] + doubled[0]
+
+    gradient = irjit.grad(f)
+    for x in (M[0], X):
+        assert_allclose(gradient(x), 2 * x + [2, 0, 0, 0])
+    assert_allclose([*losses, counts["calls"], *doubled], [M[0] @ M[0], X @ X, 2, *(2 * X)])
+
+
 def test_results_share_no_memory():
     a, b = irjit.grad(lambda a, b: np.sin(a + b).sum(), (0, 1))(X, X)
     assert not np.shares_memory(a, b)
@@ -186,6 +201,13 @@ def test_ufunc_methods_with_repeated_indices(ufunc):
 def test_overlapping_windows():
     windows = np.lib.stride_tricks.sliding_window_view
     irjit.check_grads(lambda x: windows(x, (2, 2)).prod(axis=(2, 3)), (M,), order=1)
+
+
+def test_a_large_stencil():
+    def f(u):
+        return np.sin(u[2:, 1:-1] * u[:-2, 1:-1] + u[1:-1, 2:] - u[1:-1, :-2] ** 2) + u[0, 0]
+
+    irjit.check_grads(f, (RNG.standard_normal((140, 150)),), modes=["rev"])
 
 
 def test_check_grads_catches_a_wrong_rule():

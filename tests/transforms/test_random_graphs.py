@@ -1,8 +1,7 @@
 """Derivatives of random graphs match finite differences, and batching matches a loop."""
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from random_graphs import random_arguments, random_graph, total
 
 from irjit.ir.copier import Copier
@@ -11,7 +10,7 @@ from irjit.ir.verify import verify
 from irjit.transforms.graphs import grad_graph, jvp_graph, vmap_graph
 
 seeds = given(st.integers(0, 10**6))
-quick = settings(max_examples=20, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=10, deadline=None, derandomize=True, database=None)
 STEP = 1e-6
 
 

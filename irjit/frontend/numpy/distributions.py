@@ -8,11 +8,13 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from irjit.frontend.calling import call_function, direct
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import asarray, need
 from irjit.frontend.tracer import from_node
@@ -49,6 +51,30 @@ def _finish(x: Any, logarithm: Any, inside: Any, valid: Any) -> Any:
     return np.where(valid & ~np.isnan(x), supported, math.nan)[()]
 
 
+class _Frozen:
+    """A distribution with its parameters, which follow a method's own arguments as in SciPy."""
+
+    def __init__(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        self._law = getattr(sys.modules["scipy.stats"], name)
+        self._args, self._kwargs = args, kwargs
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not callable(getattr(self._law, name, None)):
+            raise AttributeError(
+                f"a frozen distribution has no attribute '{name}' in compiled code"
+            )
+
+        @direct
+        def method(*args: Any, **kwargs: Any) -> Any:
+            if name == "rvs":  # whose own arguments come last
+                args, kwargs = (), dict(zip(("size", "random_state"), args)) | kwargs
+            return call_function(
+                getattr(self._law, name), *args, *self._args, **self._kwargs, **kwargs
+            )
+
+        return method
+
+
 def _register(formula: Formula, method: str, extras: dict[str, float], compute: Any) -> None:
     """`extras` are the location and scale, which follow the formula's own parameters."""
     own = inspect.signature(formula)
@@ -62,6 +88,7 @@ def _register(formula: Formula, method: str, extras: dict[str, float], compute: 
         return compute(formula, *map(_real, bound.arguments.values()))
 
     name = f"scipy.stats.{formula.__name__}"
+    lowers(name)(functools.partial(_Frozen, formula.__name__))
     lowers(f"{name}.log{method}")(logarithm)
     lowers(f"{name}.{method}")(lambda *args, **kwargs: np.exp(logarithm(*args, **kwargs)))
 
@@ -210,3 +237,13 @@ def poisson(k: Any, mu: Any) -> Any:
 @discrete
 def geom(k: Any, p: Any) -> Any:
     return _times(k - 1, np.log1p(-p)) + np.log(p), k >= 1, (p > 0) & (p <= 1)
+
+
+@lowers("scipy.stats.multivariate_normal.logpdf")
+def multivariate_normal(x: Any, mean: Any, cov: Any) -> Any:
+    x, mean, cov = map(_real, (x, mean, cov))
+    need(x.ndim in (1, 2) and mean.ndim == 1 and cov.ndim == 2 and mean.sizes != (1,))
+    factor = np.linalg.cholesky(cov)
+    white = np.linalg.solve(factor, (x - mean).T)
+    constant = np.log(np.diagonal(factor)).sum() + mean.shape[0] * _HALF_LOG_2PI
+    return np.squeeze(-0.5 * (white * white).sum(axis=0) - constant)[()]

@@ -1,4 +1,4 @@
-"""Loops and branches with JAX's signatures. They are plain Python, so they work outside `jit` too."""
+"""Loops and branches with JAX's signatures, and callbacks. All work outside `jit` too."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from irjit.frontend import calling, host, pytree, rows
 from irjit.frontend.cell import snapshot
 from irjit.frontend.numpy.convert import same_size, to_length
-from irjit.frontend.tracer import Traced, from_node, from_size
+from irjit.frontend.tracer import Tracer, from_node, from_size
 from irjit.frontend.values import rows_of
 from irjit.ir.types import ArrayType, Sibling
 
@@ -51,14 +51,14 @@ def scan(
     return carry, _stacked(ys, reverse)
 
 
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, (Traced, np.ndarray))
+def _has_axes(leaf: Any) -> bool:
+    return isinstance(leaf, (Tracer, np.ndarray)) and leaf.ndim > 0
 
 
 @calling.direct
 def _sliceable(xs: Any, length: Any) -> tuple[Any, Any]:
     leaves = pytree.flatten(xs)[0]
-    if not all(_is_array(x) and getattr(x, "ndim", 0) for x in leaves):
+    if not all(_has_axes(x) for x in leaves):
         raise ValueError("scan takes arrays with at least one axis in xs")
     counts = [to_length(x.shape[0]) for x in leaves] + (
         [] if length is None else [to_length(length)]
@@ -79,9 +79,7 @@ def _array(value: Any) -> Any:
 
 @calling.direct
 def _copied(tree: Any) -> Any:
-    return pytree.tree_map(
-        lambda x: _array(x) if _is_array(x) and getattr(x, "ndim", 0) else x, tree
-    )
+    return pytree.tree_map(lambda x: _array(x) if _has_axes(x) else x, tree)
 
 
 @calling.direct

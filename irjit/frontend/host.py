@@ -51,7 +51,7 @@ def class_of(error: Any) -> Any:
 
 
 def is_constant(outside: Outside, value: Any) -> bool:
-    """Whether real code can be given `value` as it is, and would make the same of it on each call."""
+    """Whether real code can be given `value` as it is, with the same result on each call."""
     for part in walk(value):
         if isinstance(part, _OURS) or hasattr(type(part), "python_type"):
             return False
@@ -107,7 +107,8 @@ def without_values(error: Any) -> BaseException:
     """An exception that can be raised where its run-time values no longer exist."""
     if type(error) is not Deferred:
         return error
-    return _duplicate(error.type.__new__(error.type, "(its message has run-time values)"))
+    kind: Any = error.type
+    return _duplicate(kind.__new__(kind, "(its message has run-time values)"))
 
 
 class _Keeper(Exporter):
@@ -271,7 +272,9 @@ def call(
         value = _declare(exporter, Call(apply, parts), name, result, fixed, _shape(function, args))
         _note_views(outside, (args, kwargs), value, shared)
         return value
-    target = kwargs.get("out") if "out" in kwargs else next(x for x in args if type(x) is Tracer)
+    target: Any = (
+        kwargs.get("out") if "out" in kwargs else next(x for x in args if type(x) is Tracer)
+    )
     written, _, value = _declare(exporter, Call(apply, parts), name, result, fixed, None)
     target[...] = written
     return target if result[1] else value

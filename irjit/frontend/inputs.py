@@ -26,12 +26,12 @@ from irjit.ir.sizes import Size
 from irjit.ir.types import INDEX, ArrayType, DType
 
 Array = np.ndarray[Any, Any]
-_OVERLAP_EFFORT = 100_000
+_OVERLAP_EFFORT: Any = 100_000
 
 
 @dataclass(frozen=True)
 class Spec:
-    shape: tuple[int | str, ...]
+    shape: tuple[Any, ...]  # ints and names
     dtype: DType
 
 
@@ -131,7 +131,7 @@ class Inputs:
             guard = replace(guard, strides="C" if array.flags.c_contiguous else "F")
         else:
             guard, strides = self._strides(array, guard)
-        seen_strides = strides and tuple(strides[k] for k in order)
+        seen_strides = tuple(strides[k] for k in order) if strides else None
         prepared = None if _is_readable(array) else Call(_preparer(order), (place,))
         type = ArrayType(_native(array.dtype), tuple(shape[k] for k in order))
         input, sample = Input(prepared or place, "data"), array.transpose(order)

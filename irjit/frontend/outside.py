@@ -55,6 +55,7 @@ _HEAP_TYPE = 1 << 9
 
 def package_of(thing: Any) -> str:
     """The top-level package that a module, function, class or instance comes from."""
+    name: Any
     if isinstance(thing, types.ModuleType):
         name = thing.__name__
     elif isinstance(thing, types.FunctionType):  # `__module__` may be a wrapped function's

@@ -316,9 +316,9 @@ def carry_out(recipe: Recipe, outputs: Sequence[Any]) -> Any:
             return part.function(*map(make, part.arguments))
         if isinstance(part, Container):
             return pytree.assemble(part.type, part.keys, [make(item) for item in part.items])
-        value = outputs[part.index]
-        if not isinstance(value, (np.ndarray, np.generic)):
-            return value
+        if not isinstance(outputs[part.index], (np.ndarray, np.generic)):
+            return outputs[part.index]
+        value = np.asarray(outputs[part.index])
         if part.kind != "array":
             return value.item() if part.kind == "python scalar" else value[()]
         array = np.array(value)

@@ -119,7 +119,7 @@ def from_items(items: Sequence[Any], state: State | None) -> Rows:
     structure = flat[0][1]
     if any(other != structure for _, other in flat):
         raise Irregular
-    columns = []
+    columns: list[Column] = []
     for leaves in zip(*(leaves for leaves, _ in flat)):
         kind = type(leaves[0])
         if (

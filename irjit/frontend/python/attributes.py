@@ -53,9 +53,17 @@ def peek(run: Interpreter, owner: Any, name: str, default: Any = UNBOUND) -> Any
         return default if value is UNBOUND else value
 
     if type(owner) is Choice:
+        members = (getattr(operators.type_of(option), name, None) for option in owner.options)
+        if default is UNBOUND and any(map(callable, members)):
+            return Method(Method(call_method, owner), name)
         return run.split(owner, lambda option: peek(run, option, name, default))
     value = operators.type_of(owner) if name == "__class__" else _look_up(run, owner, name)
     return run.split(value, found) if may_be_unbound(value) else found(value)
+
+
+def call_method(run: Interpreter, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Look up and call in one branch for each option of a `Choice`."""
+    return run.split(owner, lambda option: run.call(get(run, option, name), *args, **kwargs))
 
 
 def _missing(run: Interpreter, owner: Any, name: str) -> NoReturn:

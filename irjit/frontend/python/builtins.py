@@ -55,7 +55,7 @@ def _replaces(*functions: Any) -> Callable[[Any], Any]:
 @functools.cache
 def _table() -> dict[int, Callable[..., Any]]:
     for function in operators.FUNCTIONS:
-        _replaces(function)(lambda run, *args, f=function: operators.operate(run, f, *args))
+        _replaces(function)(functools.partial(_operator, function))
     written_in_python = {
         functools.reduce: prelude.reduce,
         map: prelude.map_,
@@ -87,10 +87,15 @@ def _table() -> dict[int, Callable[..., Any]]:
     _replaces(operator.getitem)(containers.get_item)
     _replaces(operator.setitem)(containers.set_item)
     _replaces(setattr)(attributes.put)
+    _replaces(attributes.call_method)(attributes.call_method)
     _replaces(object.__setattr__)(functools.partial(attributes.put, plainly=True))
     for maker in (np.random.default_rng, np.random.RandomState):
         _replaces(maker)(functools.partial(draws.make_generator, maker))
     return _replacements
+
+
+def _operator(function: Any, run: Interpreter, /, *operands: Any) -> Any:
+    return operators.operate(run, function, *operands)
 
 
 def _interpreted(source: Any, run: Interpreter, /, *args: Any, **kwargs: Any) -> Any:
@@ -129,8 +134,12 @@ def _best(function: Any, beats: Any, run: Interpreter, /, *args: Any, **options:
     winner = args[0]
     for other in args[1:]:
         wins = operators.truth(run, operators.operate(run, beats, other, winner))
-        winner = run.branch(wins, lambda other=other: other, lambda winner=winner: winner)
+        winner = _either(run, wins, other, winner)
     return winner
+
+
+def _either(run: Interpreter, holds: Any, first: Any, second: Any) -> Any:
+    return run.branch(holds, lambda: first, lambda: second)
 
 
 def _convert(function: Any, run: Interpreter, /, *args: Any, **kwargs: Any) -> Any:

@@ -116,7 +116,7 @@ def as_array_like(run: Interpreter, value: Any) -> Any:
         return run.state.made(written_out(run, value))
     run.state.read(run.state.rows)
     with _in_rows(tail):
-        whole = rows.from_list(value, None)
+        whole = rows.from_list(list(value), None)
     empty = lambda: lowering.call(np.zeros, 0)
     return run.branch(at_most(1, whole.length), lambda: _stacked(run, whole), empty)
 
@@ -426,7 +426,7 @@ def call_method(
             args = (owner, run.call(list, *rest))
         kind = bool if name.startswith(("is", "starts", "ends")) else str
         return run.adopt(text.later(run, kind, text.applied, method, args, kwargs))
-    if isinstance(owner, (list, tuple)):
+    if method.__objclass__ in (list, tuple):
         own = {"append": append, "extend": extend, "pop": _pop}.get(name)
         if own is not None:
             return run.perform(own, run, *args, **kwargs)

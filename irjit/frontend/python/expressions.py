@@ -71,9 +71,13 @@ def test(node: ast.expr, run: Interpreter) -> Node | bool:
         return run.decided(operators.truth(run, value))
     is_and, holds = isinstance(node.op, ast.And), test(node.values[0], run)
     for operand in node.values[1:]:
-        arms = [lambda operand=operand: from_condition(test(operand, run)), lambda: not is_and]
+        arms: list[Any] = [functools.partial(_as_bool, operand, run), lambda: not is_and]
         holds = operators.truth(run, run.branch(holds, *(arms if is_and else arms[::-1])))
     return holds
+
+
+def _as_bool(node: ast.expr, run: Interpreter) -> Any:
+    return from_condition(test(node, run))
 
 
 @_evaluates(ast.Constant)
@@ -215,7 +219,8 @@ def _conditional(node: ast.IfExp, run: Interpreter) -> Any:
 @_evaluates(ast.Call)
 def _call(node: ast.Call, run: Interpreter) -> Any:
     function = evaluate(node.func, run)
-    args, kwargs = _spread(node.args, run, peek), {}
+    args = _spread(node.args, run, peek)
+    kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         if keyword.arg is not None:
             given = {keyword.arg: peek(keyword.value, run)}

@@ -1,4 +1,4 @@
-"""The state of one run of the interpreter, and what every part of it does: lower, test and raise."""
+"""One run of the interpreter, and what every part of it does: lower, branch and raise."""
 
 from __future__ import annotations
 
@@ -190,7 +190,7 @@ class Interpreter:
         return None if self._called_back else current_graph()
 
     def _write_if_failing(self, ok: Node) -> None:
-        """Writes to the outside wait for the end of the call, which a failing check never reaches."""
+        """Writes to the outside wait for the call's end, which a failing check never reaches."""
         bodies = [nested_graph(), nested_graph()]
         with bodies[1]:
             host.emit_writes(self.outside)
@@ -220,7 +220,7 @@ class Interpreter:
         return self.opened(outcome.value)
 
     def opened(self, value: Any) -> Any:
-        """`value`, with all the fields of its dataclasses fetched for code that reads them itself."""
+        """`value`, with its dataclasses' fields fetched for code that reads them itself."""
 
         def fields(instance: Any) -> Any:
             is_record = self.state.find(instance) and hasattr(

@@ -350,6 +350,6 @@ def reversed_(run: Interpreter, sequence: Any) -> Any:
         run.throw(TypeError(f"'{name}' object is not reversible"))
     source = indexed(run, sequence)
     assert isinstance(source, Indexed)
-    has_more = source.has_more and (lambda k: k < source.count)
+    has_more = source.has_more and (lambda k: sizes.known_lt(k, source.count))
     get = lambda k: source.get(source.count - 1 - k)
     return Cursor(run, Indexed(source.count, get, has_more), reversed)

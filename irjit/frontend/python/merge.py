@@ -27,6 +27,7 @@ from irjit.frontend.values import (
     Column,
     Deferred,
     Handle,
+    Method,
     Rows,
     Stateful,
     rows_of,
@@ -133,7 +134,7 @@ class Merge(StorageMerge):
 
     def _option_builders(self, members: list[list[Any]], values: Sequence[Any]) -> list[Builder]:
         """A NumPy scalar also holds the Python numbers that may stand in its place."""
-        types = [rows.scalar_type(present(member)[0]) for member in members]
+        types: list[Any] = [rows.scalar_type(present(member)[0]) for member in members]
         holders: dict[Any, Slot] = {}
         for member, kind in zip(members, types):
             if kind is not None and kind not in rows.PYTHON_TYPES and types.count(kind) == 1:
@@ -148,7 +149,7 @@ class Merge(StorageMerge):
                 builders.append(functools.partial(_scalar_from, slot, kind))
         return builders
 
-    def _kind(self, value: Any, side: int) -> Hashable:
+    def _kind(self, value: Any, side: int) -> Any:
         """Values of one kind merge into one value; others become the options of a `Choice`."""
         kind = type(value)
         if (scalar := rows.scalar_type(value)) is not None:
@@ -191,7 +192,8 @@ class Merge(StorageMerge):
             return lambda arrival: getattr(kind, "from_parts", kind)(*parts(arrival))
         if self.state.find(first) is not None and not isinstance(first, (set, functools.partial)):
             return self.container(values, self.contents)
-        made = self.state.find(first) or first
+        held = first.owner if kind is Method else first
+        made = self.state.find(held.cell if isinstance(held, Tracer) else held) or held
         if isinstance(made, (Storage, Stateful, Handle)) and made.birth > self.start:
             name = getattr(kind, "python_type", kind).__name__
             raise Unmergeable(f"a {name} that is made here is used later")
@@ -329,7 +331,7 @@ def _parts(values: Sequence[Any], part: Callable[..., Any]) -> list[Any]:
     return [DEAD if value is DEAD else part(value) for value in values]
 
 
-def _key_of_constant(value: Any) -> Hashable:
+def _key_of_constant(value: Any) -> Any:
     if isinstance(value, (float, complex, np.number)):
         return type(value), repr(value)
     by_value = isinstance(value, (int, str, bytes, range, frozenset, np.dtype, np.bool_))

@@ -52,7 +52,7 @@ class StorageMerge(Slots):
     def is_old(self, owner: Any) -> bool:
         return self.state.storage(owner).birth < self.start
 
-    def identity(self, owner: Any, side: int, form: Hashable) -> Hashable:
+    def identity(self, owner: Any, side: int, form: Any) -> Hashable:
         """What two storages must share to be merged."""
         if not self.is_exact:
             return None
@@ -269,7 +269,7 @@ class StorageMerge(Slots):
             if storage is None:
                 continue
             storage.sites.add(self.site)
-            storage.origin = joint.origin and arrival.nodes[joint.origin.number]
+            storage.origin = arrival.nodes[joint.origin.number] if joint.origin else None
             for _, source in self._sources(joint, None):
                 storage.sites |= source.sites if source.aliases else set()
                 source.read_at = self.state.now() if arrival.is_after else source.read_at

@@ -1,4 +1,4 @@
-"""What a function's source says about its names: which are local, and where each is still needed."""
+"""What a function's source says about its names: which are local, and where each is needed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 Names = frozenset[str]
 NONE: Names = frozenset()
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
@@ -89,12 +88,8 @@ def loop_facts(loop: ast.For | ast.While) -> LoopFacts:
         isinstance(node, ast.Return) or (isinstance(node, ast.Break) and node not in theirs)
         for node in nodes
     )
-    rebound = {t.id for n in nodes if isinstance(n, ast.Assign) for t in ast.walk(n) if _is_set(t)}
+    rebound = _bound(*(t for node in nodes if isinstance(node, ast.Assign) for t in node.targets))
     return LoopFacts(tuple(name for name in written if name not in rebound), may_leave, bool(inner))
-
-
-def _is_set(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
 
 
 @dataclass(frozen=True)
@@ -147,8 +142,10 @@ class Scope:
             case ast.For() | ast.While():
                 return self._loop(node, after, exits)
             case ast.With(items, body):
-                inside = _Exits(exits.broken, exits.continued, exits.raised)
-                return self._block(body, after, inside) | self._reads(*items)
+                inside = _Exits(exits.broken, exits.continued, exits.raised | after)
+                return self._block(
+                    body, after, inside if _may_catch(items) else exits
+                ) | self._reads(*items)
             case ast.Try(body, handlers, orelse, finalbody):
                 everything = self._reads(node) | after | exits.broken | exits.continued
                 inside = _Exits(exits.broken, exits.continued, exits.raised | everything)
@@ -179,8 +176,13 @@ class Scope:
         return head | (self._reads(loop.iter) if isinstance(loop, ast.For) else NONE)
 
 
+def _may_catch(items: list[ast.withitem]) -> bool:
+    return not all("errstate" in ast.unparse(item) for item in items)
+
+
 def _bound(*targets: ast.expr) -> Names:
-    return frozenset(n.id for target in targets for n in ast.walk(target) if _is_set(n))  # type: ignore[attr-defined]
+    names = (node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name))
+    return frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
 
 
 scope_of = functools.lru_cache(maxsize=4096)(Scope)

@@ -6,6 +6,7 @@ import ast
 import dis
 import functools
 import linecache
+import re
 import sys
 import types
 import warnings
@@ -43,29 +44,39 @@ def _texts(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=32)
-def _index(text: str) -> dict[tuple[str, int], tuple[list[Definition], list[types.CodeType]]]:
-    """The definitions in a file and the code that they compile to, by name and first line."""
+def _compiled(text: str) -> tuple[ast.AST, dict[tuple[str, int], list[types.CodeType]]]:
+    """A file's tree, and the code that it compiles to by name and first line."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
             flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             pending = [compile(text, "", "exec", flags, dont_inherit=True)]
     except (SyntaxError, ValueError):
-        return {}
-    if "match" in text and "case " in text:
+        return ast.Pass(), {}
+    if re.search(r"^\s*match\b.*:", text, re.MULTILINE):
         tree = ast.fix_missing_locations(_MatchAsIf().visit(tree))
-    index: dict[tuple[str, int], tuple[list[Definition], list[types.CodeType]]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda):
-            index.setdefault(("<lambda>", node.lineno), ([], []))[0].append(node)
-        elif isinstance(node, ast.FunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
-            index.setdefault((node.name, first), ([], []))[0].append(node)
+    index: dict[tuple[str, int], list[types.CodeType]] = {}
     while pending:
         code = pending.pop()
         pending += [x for x in code.co_consts if isinstance(x, types.CodeType)]
-        index.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
-    return index
+        index.setdefault((code.co_name, code.co_firstlineno), []).append(code)
+    return tree, index
+
+
+def _definitions(tree: ast.AST, name: str, line: int) -> list[Definition]:
+    found, pending = [], [tree]
+    while pending:
+        node = pending.pop()
+        parts = (node, *getattr(node, "decorator_list", ()))
+        first = min(getattr(part, "lineno", 0) for part in parts)
+        if isinstance(node, (ast.FunctionDef, ast.Lambda)):
+            if (getattr(node, "name", "<lambda>"), first) == (name, line):
+                found.append(node)
+        if first <= line and (
+            isinstance(node, ast.If) or line <= getattr(node, "end_lineno", line)
+        ):
+            pending.extend(ast.iter_child_nodes(node))
+    return found
 
 
 class _MatchAsIf(ast.NodeTransformer):
@@ -98,8 +109,9 @@ class _MatchAsIf(ast.NodeTransformer):
 
 
 def _search(code: types.CodeType, text: str) -> Definition | None:
-    nodes, compiled = _index(text).get((code.co_name, code.co_firstlineno), ([], []))
-    for candidate in compiled if nodes else ():
+    (tree, index), key = _compiled(text), (code.co_name, code.co_firstlineno)
+    nodes = _definitions(tree, *key)
+    for candidate in index.get(key, ()) if nodes else ():
         if (
             candidate == code
             or _meaning(candidate) == _meaning(code)

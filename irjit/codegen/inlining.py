@@ -22,6 +22,12 @@ def as_arguments(element: Element) -> list[Value]:
     return [element.to(BYTE) if element.dtype == BOOL else element]
 
 
+def fields(address: Value, record: DType) -> dict[str, Value]:
+    """The address of each field of a structure."""
+    offsets = {name: field[1] for name, field in (record.fields or {}).items()}
+    return {name: address.function.offset(address, offset) for name, offset in offsets.items()}
+
+
 def invoke(
     f: Function, compiled: Compiled, callee: str | Value, arguments: Sequence[Value]
 ) -> tuple[Value, list[Value]]:
@@ -30,7 +36,7 @@ def invoke(
     record = f.alloca(type, 16)
     f.line(f"store {type} zeroinitializer, {record}")
     status = f.call(callee, INT32, record, f.alloca("ptr"), *arguments)
-    places = [f.offset(record, field[1]) for field in (compiled.record.fields or {}).values()]
+    places = list(fields(record, compiled.record).values())
     return status.eq(SUCCESSES[0]) | status.eq(SUCCESSES[1]), places
 
 

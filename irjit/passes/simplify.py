@@ -10,6 +10,7 @@ from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.elementwise import Elementwise
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap, splitting_map
+from irjit.ir.types import BOOL
 from irjit.passes.rewriting import Rules, constant_of
 
 simplify = Rules()
@@ -62,6 +63,20 @@ def drop_empty_parts(node: Node) -> Node | None:
 def write_of_nothing(node: Node) -> Node | None:
     base, value = node.operands[:2]
     return base if 0 in value.shape else None
+
+
+@simplify.on(ops.REDUCE)
+def reduce_booleans_as_integers(node: Node) -> Node | None:
+    """Vectors of booleans have no registers of their own, so they make poor accumulators."""
+    (x,), combine = node.operands, node.attrs["combine"]
+    if x.dtype != BOOL or sizes.known_le(x.type.size, 8):
+        return None
+    width = x.operands[0].dtype.itemsize if x.op in (ew.LT, ew.LE, ew.EQ, ew.NE) else 1
+    bits = build.cast(x, np.dtype(f"i{min(width, 8)}"))
+    if node.attrs["arg"]:
+        return ops.REDUCE(bits, **node.attrs)
+    bitwise = {ew.ADD: ew.OR, ew.MAXIMUM: ew.OR, ew.MUL: ew.AND, ew.MINIMUM: ew.AND}
+    return ew.NE(build.reduce(bits, node.attrs["axes"], bitwise.get(combine, combine)), 0)
 
 
 @simplify.on(Elementwise)

@@ -13,6 +13,7 @@ from irjit.ir.graph import Graph, Node, size_nodes
 from irjit.ir.index_map import IndexMap
 from irjit.ir.sizes import Size
 from irjit.passes.branches import as_select
+from irjit.passes.hoisting import is_safe_early
 from irjit.transforms.batching import Batcher
 from irjit.transforms.batching_rules import Batch
 from irjit.transforms.dependence import dependent_nodes
@@ -74,6 +75,8 @@ def _can_widen(body: Graph, count: Size | None, conditional: bool) -> bool:
     versions = {version for chain in chains for version in chain}
     if not chains or not all(chains):
         return False
+    if not _fails_alike(nodes):
+        return False
     varying = dependent_nodes(body, body.params) - versions
     if not all(_is_widenable(node, index, versions, varying) for node in nodes):
         return False
@@ -92,8 +95,15 @@ def _can_widen(body: Graph, count: Size | None, conditional: bool) -> bool:
     return True
 
 
+def _fails_alike(nodes: list[Node]) -> bool:
+    """Whether all trips can run before any is checked, and still give the first one's error."""
+    checks = sum(node.op is ops.CHECK for node in nodes)
+    accesses = (node for node in nodes if "map" in node.attrs or node.op is ops.GATHER)
+    return not checks or (checks == 1 and all(map(is_safe_early, accesses)))
+
+
 def _is_widenable(node: Node, index: Node, versions: set[Node], varying: set[Node]) -> bool:
-    if node.op is ops.RESULT:
+    if node.op is ops.RESULT or (node.op is ops.CHECK and node.graph is index.graph):
         return True
     if node.op is ops.LOOP:
         is_fixed = not node.attrs["conditional"] and varying.isdisjoint(node.sizes)

@@ -80,6 +80,7 @@ class ArrayProgram:
             f"{a} - {a}.{choice(['sum', 'max'])}({axes}, keepdims=True)",
             f"({a} * {b}).sum({axes})",
             f"{a}.{choice(['argmax', 'argmin'])}({axis})",
+            f"({a}.real > 1).{choice(['any', 'all', 'argmax'])}({axis}) * 1",
             f"{a}.cumsum({axis})",
             *(f"{a}{choice(['', '.T'])} @ {b}{choice(['', '.T'])}" for _ in range(3)),
             f"{a}.take({where}, {axis})",

@@ -1,5 +1,7 @@
 """Loops over single elements: which become whole-array code, and that all keep their meaning."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -147,3 +149,18 @@ def test_a_failed_test_runs_the_loop_up_to_its_error():
     with pytest.raises(IndexError, match="index 20 is out of bounds"):
         compiled(a, np.ones(20))
     np.testing.assert_array_equal(a, [*range(1, 21), *[1] * 30])
+
+
+def roots(x):
+    out = np.empty_like(x)
+    for i in range(len(x)):
+        out[i] = math.sqrt(x[i])
+    return out
+
+
+def test_a_widened_loop_still_raises():
+    compiled, x = irjit.jit(roots), np.arange(100.0)
+    assert "loop" not in op_names(compiled.trace(x).optimized)
+    np.testing.assert_array_equal(compiled(x), roots(x))
+    with pytest.raises(ValueError, match="math domain error|expected a nonnegative"):
+        compiled(x - 50)

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -33,7 +33,7 @@ class Unsupported(TypeError):
 class Leaf:
     dtype: DType
     ndim: int | None = None  # None for a scalar
-    layout: str = "C"
+    layout: Any = "C"  # or "F", or "A" for any strides
     is_mutable: bool = False
 
 
@@ -43,7 +43,7 @@ def leaves(numba_type: Any) -> Iterator[Leaf]:
 
     numbers = (types.Number, types.Boolean)
     if isinstance(numba_type, types.BaseAnonymousTuple):
-        yield from (leaf for item in numba_type for leaf in leaves(item))
+        yield from (leaf for item in cast(Any, numba_type) for leaf in leaves(item))
     elif isinstance(numba_type, numbers):
         yield Leaf(as_dtype(types.unliteral(numba_type)))
     elif isinstance(numba_type, types.Array) and isinstance(numba_type.dtype, numbers):

@@ -129,7 +129,7 @@ def _overload(function: Any, types: tuple[Any, ...]) -> Any:
 
 
 def _call_function(state: State, function: Any, args: tuple[Any, ...]) -> Any:
-    from numba.types import Omitted
+    from numba.core.types import Omitted
 
     types = tuple(Omitted(None) if x is None else _numba_type(x) for x in args)
     compiled = Compiled(function.__name__, _overload(function, types))

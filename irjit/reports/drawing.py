@@ -13,6 +13,7 @@ from irjit.ir.picture import Picture
 from irjit.ir.sizes import estimate
 from irjit.ir.source import Source
 from irjit.reports.explain import Explanation
+from irjit.reports.kernels import Call, Kernel
 
 
 class _Numberer(Copier):
@@ -34,7 +35,8 @@ def draw(optimized: Graph, target: Target) -> Picture:
     explanation = Explanation(pipeline.lower(numberer.run(optimized), target))
     boxes: dict[Node, str] = {}
     busiest_first = sorted(explanation.kernels, key=lambda kernel: -estimate(kernel.flops))
-    for part in (*explanation.library_calls, *explanation.host_calls, *busiest_first):
+    parts: list[Call | Kernel] = [*explanation.library_calls, *explanation.host_calls]
+    for part in parts + busiest_first:
         for source in (source for source in part.sources if not source.file):
             boxes.setdefault(numberer.originals[source.line], explanation.title(part))
     for node in reversed(numberer.originals):

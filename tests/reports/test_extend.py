@@ -1,3 +1,4 @@
+import cloudpickle
 import numba
 import numpy as np
 import pytest
@@ -98,6 +99,16 @@ def test_a_rewrite_applies_inside_loops_and_only_where_asked():
     np.testing.assert_array_equal(rewritten(x), x + 200)
     assert irjit.jit(round_trips)(x)[0] == np.inf
     np.testing.assert_array_equal(irjit.grad(lambda x: rewritten(x).sum())(x), [1, 1])
+
+
+def test_a_rewrite_outside_grad_sees_the_gradient():
+    flip = extend.rewrite(ew.COS)(lambda node: -node)
+    assert extend.with_rewrites(irjit.grad(np.sin), flip)(0.0) == -1
+
+
+def test_an_op_and_a_rewritten_function_pickle():
+    f = extend.with_rewrites(lambda x: dawson(np.log(np.exp(x))), log_of_exp)
+    assert cloudpickle.loads(cloudpickle.dumps(irjit.grad(f)))(1000.0) == irjit.grad(dawson)(1000.0)
 
 
 def test_a_rewritten_function_still_writes_to_its_arguments():

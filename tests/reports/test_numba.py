@@ -31,7 +31,7 @@ def step(x, k, scale=0.5):
 
 @numba.njit
 def positives(x):
-    return x[x > 0], np.outer(x[:2], x[:3]).T, x[0] > 0
+    return x[x > 0], x[:6].copy().reshape(2, 3).T, x[0] > 0
 
 
 @numba.njit
@@ -142,7 +142,7 @@ def test_a_write_through_a_returned_view_is_never_lost():
 def test_an_argument_that_is_returned_stays_the_same_array():
     @numba.njit
     def fill(out, value=None):
-        out[:] = 3 if value is None else value
+        out[-1] = 3 if value is None else value
         return out
 
     def f(x):

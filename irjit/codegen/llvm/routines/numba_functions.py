@@ -24,11 +24,8 @@ def call(host: HostEmitter, step: CallExtern) -> None:
     arguments = []
     for k, (array, leaf) in enumerate(zip(step.inputs, compiled.arguments)):
         if k in written:
-            copy(
-                *(host.pointer(x.storage) for x in (written[k], array)),
-                host.size(array.size),
-                array.dtype,
-            )
+            target, source = host.pointer(written[k].storage), host.pointer(array.storage)
+            copy(target, source, host.size(array.size), array.dtype)
         arguments += _as_arguments(host, written.get(k, array), leaf)
     callee = host.symbol(f"numba{len(host.code.symbols)}", compiled.address, compiled)
     succeeded, places = inlining.invoke(f, compiled, callee, arguments)
@@ -38,7 +35,7 @@ def call(host: HostEmitter, step: CallExtern) -> None:
         if leaf.ndim is None:
             copy(host.pointer(array.storage), place, f.const(1, INDEX), array.dtype)
             continue
-        fields = {name: f.offset(place, x[1]) for name, x in compiled.record[k].fields.items()}
+        fields = inlining.fields(place, compiled.record[k])
         _receive(host, fields, leaf, array, sizes[: leaf.ndim], succeeded)
         sizes = sizes[leaf.ndim :]
         if leaf.is_mutable:  # The arguments were given no owner, and so their views have none.
@@ -64,7 +61,7 @@ def _receive(
     succeeded: Value,
 ) -> None:
     """Copy a result out of Numba's memory, and let go of that."""
-    from numba.core.runtime import _nrt_python
+    from numba.core.runtime._nrt_python import c_helpers
 
     f = host.function
     shape, strides = (
@@ -85,4 +82,4 @@ def _receive(
         copy(target.pointer, source, target.elements(), array.dtype)
     owner = f.load(fields["owner"], POINTER)
     with f.when(owner.ne(0)):
-        f.call(host.symbol("numba_release", _nrt_python.c_helpers["MemInfo_release"]), None, owner)
+        f.call(host.symbol("numba_release", c_helpers["MemInfo_release"]), None, owner)

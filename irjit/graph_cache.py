@@ -29,13 +29,6 @@ from irjit.runtime import cache, loader
 from irjit.serial.graphs import Unsavable, Writer
 
 _UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError)
-_is_extended = False
-
-
-def note_extension() -> None:
-    """To be called when a user adds an op or a rewrite, whose code no key can speak for."""
-    global _is_extended
-    _is_extended = True
 
 
 def machine_code(
@@ -56,7 +49,7 @@ def machine_code(
 
 def _entry(graph: Graph, target: CpuTarget) -> cache.Entry | None:
     settings = config.current()
-    if _is_extended or settings.verify or not settings.cache_bytes:
+    if settings.verify or not settings.cache_bytes:
         return None
     writer = _ExactWriter()
     try:

@@ -34,8 +34,14 @@ def marking(regions=1, microseconds=0):
     return vector_function(body)
 
 
-def workers_used():
-    return set(marking(microseconds=2000)(np.ones(24)) // 1000)
+def workers_used(calls=200):
+    """On a busy machine a worker may miss a whole call, so this waits for a second to join."""
+    f, seen = marking(microseconds=2000), set()
+    for _ in range(calls):
+        seen.update(f(np.ones(24)) // 1000)
+        if len(seen) > 1:
+            break
+    return seen
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
@@ -75,14 +81,14 @@ def test_the_limit_of_threadpoolctl_is_honoured():
         pytest.skip("NumPy's BLAS has no thread limit to lower")
     with config.override(num_threads=2):
         with threadpoolctl.threadpool_limits(1):
-            assert workers_used() == {0}
+            assert workers_used(calls=2) == {0}
         assert workers_used() == {0, 1}
 
 
 def test_omp_num_threads_lowers_the_default(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     with config.override(num_threads=0):
-        assert workers_used() == {0}
+        assert workers_used(calls=2) == {0}
         monkeypatch.undo()
 
 

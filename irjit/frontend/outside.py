@@ -20,6 +20,7 @@ from irjit.frontend import calling, pytree, rows, sparse
 from irjit.frontend.errors import refuse
 from irjit.frontend.history import History
 from irjit.frontend.inputs import Inputs, Spec, is_numeric
+from irjit.frontend.lowering import lowering_of
 from irjit.frontend.state import Field, Restart, State, Variable, own_attribute, own_attributes
 from irjit.frontend.tracer import Traced, from_node
 from irjit.frontend.values import UNBOUND, Handle, Method, Stateful, Undecided, Unread
@@ -197,6 +198,8 @@ class Outside:
         if kind is tuple or pytree.is_named_tuple(value):
             self.guard_type(place, value)
             return pytree.assemble(kind, (), list(self._items(value, place, name).values()))
+        if callable(value) and lowering_of(value) and not hasattr(value, "__self__"):
+            return self.guard_same(place, value).value
         if callable(value) and (is_library(kind) or calling.is_inlined(value)):
             return self._callable(value, place, name)
         if id(value) in self._shared:

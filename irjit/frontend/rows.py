@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from irjit.frontend import pytree
+from irjit.frontend.cell import snapshot
 from irjit.frontend.errors import check
 from irjit.frontend.state import State
 from irjit.frontend.tracer import Traced, Tracer, from_node
@@ -227,13 +228,13 @@ def ordered(types: frozenset[type]) -> list[type]:
 
 
 def _leaf(column: Column, index: Size) -> Any:
-    value = build.pick(column.data, 0, index)
+    value = snapshot(build.pick(column.data, 0, index))
     if column.codes is None:
         return from_node(value, "array")
     kinds = ordered(column.types)
     if len(kinds) == 1:
         return scalar_of(value, kinds[0])
-    code, tag = build.pick(column.codes, 0, index), build.full(0, (), INDEX)
+    code, tag = snapshot(build.pick(column.codes, 0, index)), build.full(0, (), INDEX)
     for k, kind in enumerate(kinds[1:], 1):
         tag = ew.SELECT(ew.EQ(code, SCALAR_TYPES.index(kind)), k, tag)
     return Choice(tag, tuple(scalar_of(value, kind) for kind in kinds))

@@ -143,9 +143,8 @@ class Scope:
                 return self._loop(node, after, exits)
             case ast.With(items, body):
                 inside = _Exits(exits.broken, exits.continued, exits.raised | after)
-                return self._block(
-                    body, after, inside if _may_catch(items) else exits
-                ) | self._reads(*items)
+                inside = inside if _may_catch(items) else exits
+                return self._block(body, after, inside) | self._reads(*items)
             case ast.Try(body, handlers, orelse, finalbody):
                 everything = self._reads(node) | after | exits.broken | exits.continued
                 inside = _Exits(exits.broken, exits.continued, exits.raised | everything)

@@ -6,6 +6,7 @@ Operators here have LLVM's meaning; `codegen.scalar` builds NumPy's on top of th
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ BYTE = np.dtype(np.uint8)
 _INTEGER_OPS = {"div": ("sdiv", "udiv"), "rem": ("srem", "urem"), "shr": ("ashr", "lshr")}
 
 
+@functools.cache
 def llvm_type(dtype: DType | None, lanes: int = 1) -> str:
     """bool is `i1`. float16 is held as its bits, since not every target has arithmetic for it."""
     if dtype is None:
@@ -31,6 +33,7 @@ def llvm_type(dtype: DType | None, lanes: int = 1) -> str:
     return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
+@functools.cache
 def mangled(dtype: DType, lanes: int = 1) -> str:
     """A type as the names of intrinsics spell it."""
     name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(llvm_type(dtype), llvm_type(dtype))
@@ -42,8 +45,10 @@ def _literal(value: Any, dtype: DType) -> str:
         return "null"
     if dtype.kind != "f":
         return str(int(value))
-    with np.errstate(over="ignore"):
-        number = dtype.type(value)
+    number = value
+    if dtype.itemsize < 8:
+        with np.errstate(over="ignore"):
+            number = dtype.type(value)
     if dtype.itemsize == 2:
         return str(int(number.view(np.int16)))
     return "0x" + struct.pack(">d", number).hex().upper()

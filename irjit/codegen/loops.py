@@ -59,7 +59,7 @@ class Array:
         return sizes.product(self.shape)
 
     def offset(self, index: Sequence[Size]) -> Size:
-        return sizes.expand_remainders(sum(i * stride for i, stride in zip(index, self.strides)))
+        return sizes.expand_remainders(sizes.dot(index, self.strides))
 
 
 class Axis(sizes.Variable):

@@ -311,9 +311,11 @@ class _Lowerer:
             self.arrays[param] = Array.packed(start.storage, param.shape) if is_resized else start
             self._define(result, Array.packed(start.storage, result.shape) if is_resized else start)
         self.arrays[index] = Array.temporary(index.dtype, ())
+        self.nests.loops += 1
         with self._block(set(params)) as steps:
             self._nodes(body)
             self._hand_over(body, [self.arrays[param] for param in params])
+        self.nests.loops -= 1
         keep_going = self.arrays[params[0]] if node.attrs["conditional"] else None
         carried = frozenset(self.arrays[param].storage for param in params)
         self.steps.append(Loop(self.arrays[index], node.attrs["count"], keep_going, steps, carried))

@@ -43,6 +43,7 @@ _LARGEST_PARTIAL = 1 << 15  # elements in a fold's result, for each thread to ke
 class NestBuilder:
     def __init__(self, elements: Elements) -> None:
         self.elements, self.exprs = elements, elements.exprs
+        self.loops = 0  # around the nests being built
 
     def nest(
         self,
@@ -58,7 +59,7 @@ class NestBuilder:
         nest = self._unrolled(shape, write_at, folded, looped, [])
         if can_unroll and looped:
             axes = dict(zip(looped, nest.axes))
-            unrolled = [k for k in _worth_unrolling(nest, axes) if k not in folded]
+            unrolled = [k for k in _worth_unrolling(nest, axes, self.loops > 0) if k not in folded]
             if unrolled:
                 looped = [k for k in looped if k not in unrolled]
                 nest = self._unrolled(shape, write_at, folded, looped, unrolled)
@@ -268,24 +269,31 @@ def can_merge_axes(nest: Nest, outer: Axis, inner: Axis) -> bool:
     return True
 
 
-def _worth_unrolling(nest: Nest, axes: dict[int, Axis]) -> list[int]:
+def _worth_unrolling(nest: Nest, axes: dict[int, Axis], is_in_loop: bool) -> list[int]:
+    """All the axes of a tiny nest; else the short last ones, which would make poor vectors."""
     extents = {k: axis.extent for k, axis in axes.items() if isinstance(axis.extent, int)}
     if len(extents) == len(axes) and max(extents.values()) <= _SCALAR_EXTENT:
         points = math.prod(extents.values())
         is_costly = any(isinstance(x, Apply) and x.op.cost >= _COSTLY_OP for x in nest.exprs)
-        if points * nest.cost <= _SCALAR_COST and not (is_costly and points > 2):
-            return list(extents)
-        return []
-    large = [a for k, a in axes.items() if extents.get(k, math.inf) > _UNROLLED_EXTENT]
-    if is_contraction(nest) and len(set(large) - nest.folded) > 1:
+        most = _SCALAR_COST if is_in_loop else _SCALAR_COST // 5
+        return [] if points * nest.cost > most or (is_costly and points > 2) else list(extents)
+    large = {a for k, a in axes.items() if extents.get(k, math.inf) > _UNROLLED_EXTENT}
+    if is_contraction(nest) and len(large - nest.folded) > 1:
         return []  # It needs the registers for its tile.
-    chosen, cost = [], nest.cost
-    for before, k in reversed(list(zip([None, *axes], axes))):
-        if extents.get(k, math.inf) > _UNROLLED_EXTENT or cost * extents[k] > _UNROLLED_COST:
-            continue
-        if before is not None and not can_merge_axes(nest, axes[before], axes[k]):
-            chosen.append(k)
-            cost *= extents[k]
+    chosen, copies = list[int](), 1
+    for before, k in reversed(list(itertools.pairwise(axes))):
+        if axes[k] in large or copies * extents[k] * nest.cost > _UNROLLED_COST:
+            break
+        if copies * extents[k] > _UNROLLED_EXTENT**2:
+            break
+        chosen.append(k)
+        copies *= extents[k]
+        if axes[before] in large and len(chosen) == sum(
+            can_merge_axes(nest, axes[a], axes[b])
+            for a, b in itertools.pairwise(axes)
+            if b in chosen
+        ):
+            return []  # They run on from a long axis without a gap.
     return chosen
 
 

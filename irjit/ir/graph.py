@@ -60,6 +60,7 @@ class Node(sizes.Variable):
 
     __slots__ = (
         "attrs",
+        "bodies",
         "effect",
         "graph",
         "inputs",
@@ -81,6 +82,7 @@ class Node(sizes.Variable):
         self.effect: bool = op.effect
         self.sizes = size_nodes((self.type, *attrs.values()))  # the variables of its `Dim`s
         inputs = dict.fromkeys((*operands, *self.sizes))
+        self.bodies = [value for value in attrs.values() if isinstance(value, Graph)]
         for body in self.bodies:
             inputs.update(body.captures)
             self.effect |= body.last_effect is not None
@@ -98,10 +100,6 @@ class Node(sizes.Variable):
     @property
     def ndim(self) -> int:
         return len(self.type.shape)
-
-    @property
-    def bodies(self) -> list[Graph]:
-        return [value for value in self.attrs.values() if isinstance(value, Graph)]
 
     def __repr__(self) -> str:
         return f"<{self.op.name}#{self.key[0]}: {self.type}>"

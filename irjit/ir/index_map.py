@@ -100,7 +100,9 @@ class IndexMap:
         return all(sizes.known_le(0, i) and sizes.known_lt(i, n) for i, n in zip(index, base))
 
     def map_sizes(self, convert: Callable[[Dim], Size]) -> IndexMap:
-        return IndexMap(*sizes.map_sizes((self.shape, self.offsets, self.steps), convert))
+        parts = self.shape, self.offsets, self.steps
+        mapped = sizes.map_sizes(parts, convert)
+        return self if mapped == parts else IndexMap(*mapped)
 
     def render(self, size_text: Callable[[Size], str] = sizes.render) -> str:
         axes = [sizes.Variable(f"i{k}").dim for k in range(len(self.shape))]

@@ -165,6 +165,16 @@ def product(sizes: Iterable[Size]) -> Size:
     return total
 
 
+def dot(values: Iterable[Size], scales: Iterable[Size]) -> Size:
+    """The sum of products, without a `Dim` for each step."""
+    total: dict[Monomial, int] = {}
+    for value, scale in zip(values, scales):
+        value, factor = (value * scale, 1) if isinstance(scale, Dim) else (value, scale)
+        for monomial, count in terms(value).items():
+            total[monomial] = total.get(monomial, 0) + count * factor
+    return from_terms(total)
+
+
 def split(size: Size, variable: Variable) -> tuple[Size, Size]:
     """Return `(slope, rest)` with `size == slope * variable + rest`; terms stay in `rest`."""
     slope: dict[Monomial, int] = {}
@@ -293,7 +303,8 @@ def substitute(size: Size, lookup: Callable[[Any], Size | None]) -> Size:
             return TERM_FUNCTIONS[factor.name](left, right)
         return found[factor] if factor in found else factor.dim
 
-    return sum(product(map(replace, m)) * factor for m, factor in size.terms.items())
+    values = (replace(m[0]) if len(m) == 1 else product(map(replace, m)) for m in size.terms)
+    return dot(values, size.terms.values())
 
 
 def expand_remainders(size: Size) -> Size:
@@ -316,7 +327,7 @@ def map_sizes(value: Any, convert: Callable[[Dim], Size]) -> Any:
     if isinstance(value, Dim):
         return convert(value)
     if type(value) is tuple:
-        return tuple(map_sizes(item, convert) for item in value)
+        return tuple([x if type(x) is int else map_sizes(x, convert) for x in value])
     return value.map_sizes(convert) if hasattr(type(value), "map_sizes") else value
 
 

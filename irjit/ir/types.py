@@ -39,7 +39,8 @@ class ArrayType:
         return sizes.product(self.shape)
 
     def map_sizes(self, convert: Callable[[Dim], Size]) -> ArrayType:
-        return ArrayType(self.dtype, sizes.map_sizes(self.shape, convert))
+        shape = sizes.map_sizes(self.shape, convert)
+        return self if shape == self.shape else ArrayType(self.dtype, shape)
 
     def render(self, size_text: Callable[[Size], str] = sizes.render) -> str:
         axes = f"[{', '.join(map(size_text, self.shape))}]" if self.shape else ""

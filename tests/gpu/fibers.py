@@ -211,7 +211,8 @@ class Scheduler:
         self.arrangement = None
 
     def load(self, kernels):
-        code = loader.object_code(for_the_cpu(kernels), loader.host(), level=0)
+        # At level 0, LLVM may read a whole vector to select one float, into a guard page.
+        code = loader.object_code(for_the_cpu(kernels), loader.host(), level=1)
         ours = [name for name in loader.undefined_symbols(code) if name.startswith("irjit_")]
         return loader.Library(code, {name: self.library[name] for name in ours})
 

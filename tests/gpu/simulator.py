@@ -6,6 +6,8 @@ New memory is poisoned, and ends at a page that cannot be touched.
 import ctypes
 import itertools
 import mmap
+import os
+import subprocess
 import traceback
 from ctypes import c_int, c_int64, c_void_p
 
@@ -37,6 +39,14 @@ class Guarded:
         ctypes.memset(start, 0xFF, pages)
         for guard in (start - mmap.PAGESIZE, start + pages):
             libc.mprotect(guard, mmap.PAGESIZE, 0)
+
+
+def assemble(ptx, arch):
+    """What ptxas says of the kernels' registers and spills."""
+    command = ["ptxas", "-v", f"-arch={arch}", "-o", os.devnull, "-"]
+    done = subprocess.run(command, input=ptx, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
 
 
 def doors():
@@ -81,6 +91,8 @@ class Simulator(driver.Driver):
         return self.doors[f"irjit_door{list(self.callbacks).index(name)}"]
 
     def image(self, kernels, gpu):
+        if os.environ.get("IRJIT_TEST_ALL"):
+            assemble(super().image(kernels, gpu).decode(), gpu.arch)
         return kernels.encode()
 
     @staticmethod

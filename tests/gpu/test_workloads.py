@@ -3,12 +3,12 @@
 import re
 import runpy
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gpu.agreement import on_device
+from gpu.simulator import assemble
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 run = runpy.run_path(str(BENCHMARKS / "run.py"))
@@ -26,12 +26,9 @@ def test_the_small_size_matches_numpy(path):
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs NVIDIA's ptxas")
 @each_workload
-def test_the_large_size_assembles_without_spills(path, tmp_path):
+def test_the_large_size_assembles_without_spills(path):
     workload = run["load"](path)
     args = workload.make_args(workload.SIZES["large"], np.random.default_rng(1))
     trace = workload.with_irjit(*args).trace(*args)
     for arch in ("sm_80", "sm_90"):
-        (tmp_path / "kernels.ptx").write_text(trace.ptx(arch))
-        command = ["ptxas", "-v", f"-arch={arch}", "kernels.ptx"]
-        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-        assert set(re.findall(r"(\d+) bytes spill", report.stderr)) == {"0"}
+        assert set(re.findall(r"(\d+) bytes spill", assemble(trace.ptx(arch), arch))) == {"0"}

@@ -96,7 +96,8 @@ class DeviceMemory:
         f, steps = self.function, list(loops.walk(self.host.program.steps))
         swapped = {s for x in steps if isinstance(x, loops.Swap) for s in (x.first, x.second)}
         in_kernels = {s for x in steps for s in getattr(x, "on_chip", ())}
-        fixed, resized, nbytes = {}, {}, {}
+        fixed: dict[Storage, tuple[int, int]] = {}
+        resized, nbytes = dict(fixed), {}
         for storage, span in spans.items():
             if storage.data is not None:
                 self.addresses[storage] = self.host.from_table(storage.data)

@@ -32,13 +32,16 @@ LEAST_SIDE = 16
 _LETTERS = {"f": "S", "d": "D", "F": "C", "D": "Z"}
 _LOWER, _UPPER, _RIGHT = 0, 1, 1
 
-# The product of one view of each operand.
+
+def _product_of_views(*bases: ops.Array, maps: Sequence[IndexMap]) -> tuple[ops.Array]:
+    assert ops.VIEW.reference is not None
+    return (np.matmul(*(ops.VIEW.reference(x, map=map) for x, map in zip(bases, maps))),)
+
+
 GEMM = ops.Extern(
     "gemm",
     infer=lambda a, b, *, maps: (ArrayType(a.dtype, (*maps[0].shape[:-1], maps[1].shape[-1])),),
-    reference=lambda *bases, maps: (
-        np.matmul(*(ops.VIEW.reference(x, map=m) for x, m in zip(bases, maps))),
-    ),  # type: ignore[misc]
+    reference=_product_of_views,
 )
 
 

@@ -147,7 +147,7 @@ def _in_two_steps(nest: Nest, split: Axis, kept: Sequence[Axis]) -> tuple[Nest, 
             first.append(write)
             continue
         value = _partial(write.array, split, kept)
-        position = write.positions and _partial(write.positions, split, kept)
+        position = _partial(write.positions, split, kept) if write.positions else None
         positions = position.array if position else None
         first.append(replace(write, array=value.array, index=value.index, positions=positions))
         second.append(replace(write, value=value, position=position))

@@ -16,7 +16,7 @@ from irjit.codegen.ptx.machine import Gpu
 from irjit.codegen.ptx.preparation import prepare
 from irjit.codegen.ptx.residence import Residence
 from irjit.codegen.usage import drop_unused_allocations
-from irjit.ir import linalg, ops
+from irjit.ir import linalg, ops, selection
 from irjit.ir.copier import Copier
 from irjit.ir.graph import Graph, Node
 from irjit.passes.dead_code import remove_dead_code
@@ -73,7 +73,12 @@ class _Expander(Copier):
         operands = [self[x] for x in node.operands]
         if node.op is linalg.CHOLESKY_ADJOINT:
             return linalg.cholesky_adjoint_formula(*operands)
-        return small_matrices.expanded(node.op, operands, node.attrs) or super().visit(node)
+        attrs = self.attrs(node) if isinstance(node.op, ops.Extern) and not node.bodies else {}
+        return (
+            selection.in_parallel_steps(node.op, operands, attrs)
+            or small_matrices.expanded(node.op, operands, attrs)
+            or super().visit(node)
+        )
 
 
 def for_libraries(graph: Graph, optimize: Callable[[Graph], Graph]) -> Graph:
@@ -81,8 +86,7 @@ def for_libraries(graph: Graph, optimize: Callable[[Graph], Graph]) -> Graph:
     graph = optimize(graph)
     if any(isinstance(node.op, ops.Extern) for node in graph.walk()):
         for _ in range(2):  # the adjoint's formula has solves of its own
-            graph, whole = Graph(), graph
-            _Expander().into(whole, graph)
+            graph = _Expander().run(graph)
         graph = optimize(graph)
     if not any(node.op is ops.MATMUL for node in graph.walk()):
         return graph

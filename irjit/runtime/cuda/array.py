@@ -223,7 +223,7 @@ class _OnHost:
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
 
-    def __dlpack__(self, **options: Any) -> object:
+    def __dlpack__(self, **options: Any) -> Any:
         return self.capsule
 
     def layout(self) -> Layout:

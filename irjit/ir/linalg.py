@@ -14,7 +14,7 @@ import numpy as np
 from numpy.linalg import _umath_linalg as loops
 
 from irjit.ir import matrices, sizes, tiny_matrices as tiny
-from irjit.ir.graph import Node
+from irjit.ir.graph import Node, Op
 from irjit.ir.ops import Array, Extern, require
 from irjit.ir.sizes import Shape
 from irjit.ir.types import BOOL, INDEX, ArrayType, DType, real_dtype
@@ -220,3 +220,6 @@ REFLECTION = Decomposition(
     ),
     loop=lambda *, complete: loops.qr_complete if complete else loops.qr_reduced,
 )
+
+# Which results of which ops are lower (True) or upper (False) triangular.
+TRIANGULAR_RESULTS: dict[tuple[Op, int], bool] = {(CHOLESKY, 0): True}

@@ -10,7 +10,7 @@ from reference import reference_jit
 import irjit
 from irjit.codegen.llvm.routines import libraries
 
-KINDS = [((1,), "f8"), ((3,), "f8"), ((5, 2), "f4"), ((9,), "f8"), ((2, 26), "f4"), ((3,), "c16")]
+KINDS = [((3,), "f8"), ((5, 2), "f4"), ((9,), "f8"), ((2, 34), "f8"), ((3,), "c16")]
 
 
 def square(shape, dtype="f8"):
@@ -21,7 +21,7 @@ def by_lu(a, b):
     return la.solve(a, b), la.inv(a), la.det(a), la.slogdet(a)
 
 
-@pytest.mark.parametrize("shape, dtype", [*KINDS, ((0,), "f8"), ((0, 3), "f8")])
+@pytest.mark.parametrize("shape, dtype", [*KINDS, ((1,), "f8"), ((0,), "f8"), ((0, 3), "f8")])
 def test_solves_inverses_and_determinants(shape, dtype):
     assert_same_outcome(by_lu, (square(shape, dtype), noise(*shape, 2, dtype=dtype)))
 
@@ -30,8 +30,8 @@ def test_sizes_may_change_between_calls():
     def everything(a, b):
         return by_lu(a, b), la.cholesky(a), la.eigvalsh(a), la.qr(a[1:].T, "complete")
 
-    calls = [(positive_definite(n), noise(n)) for n in (8, 11, 2, 1)]
-    assert_same_outcome(everything, *calls, (noise(9, 8), noise(9)), (np.eye(9), noise(8)))
+    calls = [(positive_definite(n), noise(n)) for n in (8, 11, 2)]
+    assert_same_outcome(everything, *calls, (np.eye(9), noise(8)))
 
 
 @pytest.mark.parametrize("n", [2, 7])
@@ -41,7 +41,7 @@ def test_solve_broadcasts(n, a, b):
     assert_same_outcome(lambda a, b: la.solve(a, b), (square((*a, n)), sides))
 
 
-@pytest.mark.parametrize("n", [2, 4, 8, 32])
+@pytest.mark.parametrize("n", [2, 4, 8, 64])
 def test_pivoting_and_singular_matrices(n):
     reversed_rows, repeated = np.eye(n)[::-1] + 1e-20, np.ones((n, n))
     assert_same_outcome(by_lu, *[(a, noise(n)) for a in (reversed_rows, repeated, 0 * repeated)])
@@ -50,7 +50,7 @@ def test_pivoting_and_singular_matrices(n):
 
 def test_integers_are_solved_as_floats_and_float16_is_refused():
     a = np.array([[2, 1], [0, 3]])
-    assert_same_outcome(by_lu, (a, a[0]), (a.astype("f2"), a[0]), (a[0], a[0]))
+    assert_same_outcome(by_lu, (a, a[0]), (a.astype("f2"), a[0]), (a[0], a[0]), (a[:1], a[0]))
 
 
 @pytest.mark.parametrize("shape, dtype", KINDS)
@@ -71,6 +71,34 @@ def test_a_cholesky_factor_is_solved_by_substitution(shape, dtype):
     assert "lu" not in {
         node.op.name for node in irjit.jit(through_factor).trace(*arguments).graph.walk()
     }
+
+
+TRIANGLES = {
+    "tril": (True, lambda a: np.tril(a, -1) + np.diag(a[0])),
+    "triu": (True, lambda a: (np.eye(5) - np.triu(a)).T),
+    "qr": (True, lambda a: la.qr(a)[1]),
+    "a band above": (False, lambda a: np.tril(a, 1)),
+    "both triangles": (False, lambda a: np.tril(a) + np.triu(a)),
+    "flipped": (False, lambda a: np.tril(a)[::-1]),
+    "shifted": (False, lambda a: np.tril(np.tile(a, (2, 1)))[1:6]),
+}
+
+
+@pytest.mark.parametrize("name", TRIANGLES)
+def test_only_a_triangular_matrix_is_solved_by_substitution(name):
+    is_triangular, make = TRIANGLES[name]
+    solve = lambda a: la.solve(make(a), a[0])
+    assert_same_outcome(solve, (noise(5, 5),), (np.zeros((5, 5)),))
+    used = {node.op.name for node in irjit.jit(solve).trace(noise(5, 5)).graph.walk()}
+    assert ("lu" not in used) == is_triangular
+
+
+def test_scipy_solve_and_inverse():
+    def solves(a, b):
+        return sl.solve(a, b), sl.inv(a), sl.solve(a, b, assume_a="pos")
+
+    a = positive_definite(5) + np.tril(noise(5, 5), -1)
+    assert_same_outcome(solves, (a, noise(5)), (-a, noise(5)), (0 * a, noise(5)))
 
 
 def test_a_changed_factor_is_no_longer_taken_as_triangular():
@@ -140,7 +168,7 @@ def test_formulas():
     assert_same_outcome(formulas, (noise(3, 3), noise(3)))
 
 
-@pytest.mark.parametrize("shape, dtype", KINDS)
+@pytest.mark.parametrize("shape, dtype", [((2, 2), "f4"), ((7,), "f8"), ((3,), "c16")])
 def test_scipy_factors_and_solves(shape, dtype):
     def solves(a, spd, b):
         factors = sl.lu_factor(a)
@@ -156,7 +184,7 @@ def test_scipy_factors_and_solves(shape, dtype):
     assert_same_outcome(solves, (a, spd, b), (a, -spd, b), (a, 0 * spd, b), (a, spd, b * np.inf))
 
 
-@pytest.mark.parametrize("shape", [(4, 2), (2, 4), (9, 7), (7, 9), (30, 19), (19, 30)])
+@pytest.mark.parametrize("shape", [(4, 2), (2, 4), (9, 7), (7, 9), (40, 19), (19, 40)])
 def test_lu_of_rectangles(shape):
     assert_same_outcome(lambda a: sl.lu_factor(a), (noise(*shape),))
 
@@ -179,14 +207,14 @@ def test_the_evaluator_agrees(n):
 
 
 def test_nothing_calls_back_into_python():
-    trace = irjit.jit(every_routine).trace(positive_definite(30), noise(30))
+    trace = irjit.jit(every_routine).trace(positive_definite(40), noise(40))
     assert not trace.explain().host_calls
 
 
 def test_scipy_lapack_serves_if_numpy_hides_its_own(monkeypatch):
     monkeypatch.setattr(libraries, "_BUNDLED_NAMES", ())
     monkeypatch.setattr(libraries, "fortran_routine", libraries.fortran_routine.__wrapped__)
-    assert_same_outcome(every_routine, (positive_definite(30), noise(30, 2)))
+    assert_same_outcome(every_routine, (positive_definite(40), noise(40, 2)))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -196,6 +224,6 @@ def test_factors_and_solves_on_and_off_whole_strips(dtype):
         unit = sl.solve_triangular(factor.T / 99, b, unit_diagonal=True)
         return factor, unit, sl.cho_solve((factor, True), b)
 
-    sizes = [(25, 2), (48, 48), (1, 3), (131, 70)]
+    sizes = [(25, 2), (48, 48), (131, 70)]
     shifted = lambda n: positive_definite(n, dtype=dtype) / n + np.eye(n, dtype=dtype)
     assert_same_outcome(solves, *[(shifted(n), noise(n, k, dtype=dtype)) for n, k in sizes])

@@ -1,4 +1,4 @@
-"""`np.fft`."""
+"""`np.fft`, and the transforms of `scipy.fft` that have the same names."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ def _along_axis(
         at_most(1, points), ValueError, "Invalid number of FFT data points ({}) specified.", points
     )
     points = sizes.maximum(to_length(points), 1)
+    if kind == "irfft":  # NumPy would read past the end
+        check(at_most(1, a.sizes[axis]), ValueError, "irfft needs at least one frequency")
     dtype = np.result_type(a.dtype, 1.0 if kind == "rfft" else 1j)
     norm = _OPPOSITE[norm] if kind.startswith("i") else norm
     count = build.filled(points if norm in ("ortho", "forward") else 1, (), real_dtype(dtype))
@@ -73,7 +75,8 @@ def _along_two_axes(
 
 for _kind in ("fft", "ifft", "rfft", "irfft"):
     for _suffix, _lowering in (("", _along_axis), ("2", _along_two_axes), ("n", _along_axes)):
-        lowers(getattr(np.fft, _kind + _suffix))(partial(_lowering, _kind))
+        _name = _kind + _suffix
+        lowers(getattr(np.fft, _name), f"scipy.fft.{_name}")(partial(_lowering, _kind))
 
 
 @lowers(np.fft.hfft)

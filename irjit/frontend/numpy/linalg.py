@@ -15,7 +15,7 @@ from irjit.frontend.numpy.convert import asarray, conformed, fresh, need, node_a
 from irjit.frontend.tracer import Tracer, concrete, from_size
 from irjit.ir import build, elementwise as ew, linalg, matrices as m, ops, sizes
 from irjit.ir.graph import Node
-from irjit.ir.index_map import IndexMap
+from irjit.ir.triangles import known_triangle
 from irjit.ir.types import FLOAT64, INDEX, DType, real_dtype
 from irjit.transforms import decompositions
 from irjit.transforms.solves import Factored, has_zero_diagonal
@@ -65,23 +65,13 @@ def fail_if_any(failed: Node, error: type[Exception], message: str) -> None:
     check(~build.reduce(failed, range(failed.ndim), ew.OR), error, message, guard=False)
 
 
-def _known_triangle(a: Node) -> bool | None:
-    """True if `a` is a lower Cholesky factor, False if an upper one, and otherwise None."""
-    lower = True
-    while a.op in (ew.COPY, ew.CAST, ops.VIEW) and a.operands[0].ndim == a.ndim:
-        base = a.operands[0]
-        if a.op is ops.VIEW:
-            flipped = [*range(a.ndim - 2), a.ndim - 1, a.ndim - 2]
-            if a.attrs["map"] != IndexMap.identity(base.shape).transpose(flipped):
-                return None
-            lower = not lower
-        a = base
-    return lower if a.op is ops.RESULT and a.operands[0].op is linalg.CHOLESKY else None
+def _check_regular(triangle: Node) -> None:
+    fail_if_any(has_zero_diagonal(triangle), LinAlgError, "Singular matrix")
 
 
 def _regular(a: Node) -> Factored:
     factored = Factored(a)
-    fail_if_any(has_zero_diagonal(factored.factors), LinAlgError, "Singular matrix")
+    _check_regular(factored.factors)
     return factored
 
 
@@ -112,36 +102,51 @@ def _with_batch_of(b: Node, a: Node) -> Node:
     return build.broadcast(b, (*(q if p == 1 else p for p, q in pairs), *b.shape[-2:]))
 
 
-def triangular_solver(a: Node, **form: bool) -> Callable[[Node], Node]:
+def triangular_solver(
+    a: Node, *, lower: bool, unit: bool = False, transpose: bool = False
+) -> Callable[[Node], Node]:
+    if a.op is ops.VIEW and m.transposed(a).op is not ops.VIEW:  # Read it where it lies.
+        a, lower, transpose = m.transposed(a), not lower, not transpose
+
     def solver(b: Node) -> Node:
-        return linalg.triangular_solve(
-            build.broadcast(a, (*b.shape[:-2], *a.shape[-2:])), b, **form
-        )
+        stack = build.broadcast(a, (*b.shape[:-2], *a.shape[-2:]))
+        return linalg.triangular_solve(stack, b, lower=lower, unit=unit, transpose=transpose)
 
     return solver
+
+
+def general_solver(a: Node) -> Callable[[Node], Node]:
+    lower = known_triangle(a)
+
+    def solver(b: Node) -> Node:
+        if lower is None:
+            return _regular(a).solve(b)
+        _check_regular(a)
+        return triangular_solver(a, lower=lower)(b)
+
+    return solver
+
+
+def inverse_of(a: Node) -> Node:
+    lower = known_triangle(a)
+    if lower is None:
+        return _regular(a).inverse()
+    _check_regular(a)
+    return linalg.TRIANGULAR_INVERSE(a, lower=lower).results[0]
 
 
 @lowers(np.linalg.solve)
 def solve(a: Any, b: Any) -> Tracer:
     a, b = asarray(a), asarray(b)
     precision = Precision(a, b)
-    matrix = as_square(precision.widened(a))
-    lower = _known_triangle(matrix)
-    if lower is None:
-        solver: Any = lambda sides: _regular(matrix).solve(sides)
-    else:
-        factor = matrix if lower else m.transposed(matrix)
-        solver = triangular_solver(factor, lower=True, transpose=not lower)
-    return precision.deliver(solved(matrix, precision.widened(b), solver, b.ndim == 1))
+    matrix, sides = as_square(precision.widened(a)), precision.widened(b)
+    return precision.deliver(solved(matrix, sides, general_solver(matrix), b.ndim == 1))
 
 
 @lowers(np.linalg.inv)
 def inv(a: Any) -> Tracer:
     matrix, precision = _square(a)
-    lower = _known_triangle(matrix)
-    if lower is None:
-        return precision.deliver(_regular(matrix).inverse())
-    return precision.deliver(linalg.TRIANGULAR_INVERSE(matrix, lower=lower).results[0])
+    return precision.deliver(inverse_of(matrix))
 
 
 @lowers(np.linalg.det)

@@ -14,7 +14,7 @@ from numpy.linalg import LinAlgError
 from irjit.frontend.errors import check
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy import linalg as numpy_linalg
-from irjit.frontend.numpy.convert import asarray, conformed, fresh, need, same_size
+from irjit.frontend.numpy.convert import asarray, conformed, fresh, inexact, need, same_size
 from irjit.frontend.numpy.linalg import as_square, fail_if_any, flag, solved, triangular_solver
 from irjit.frontend.tracer import Tracer, concrete
 from irjit.ir import build, elementwise as ew, linalg, matrices as m
@@ -62,6 +62,26 @@ def solve_triangular(
     if not form["unit"]:
         fail_if_any(has_zero_diagonal(matrix), LinAlgError, "singular matrix: resolution failed")
     return _solution(matrix, sides, trans, lambda t: triangular_solver(matrix, transpose=t, **form))
+
+
+@lowers("scipy.linalg.solve")
+def solve(
+    a: Any, b: Any, *, lower: Any = False, check_finite: Any = True, assume_a: Any = None
+) -> Tracer:
+    need(assume_a in (None, "gen", "general", "pos", "positive definite"))
+    a = asarray(a, inexact(np.result_type(asarray(a).dtype, asarray(b).dtype)))
+    matrix, sides = _nodes(a, b, check_finite=check_finite)
+    matrix = as_square(matrix, ValueError)
+    if assume_a in (None, "gen", "general"):
+        return _solution(matrix, sides, 0, lambda transpose: numpy_linalg.general_solver(matrix))
+    factor = fresh(_cholesky(fresh(matrix), flag(lower), False)[1])
+    return cho_solve((factor, lower), fresh(sides), check_finite=False)
+
+
+@lowers("scipy.linalg.inv")
+def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Tracer:
+    (matrix,) = _nodes(a, check_finite=check_finite)
+    return fresh(numpy_linalg.inverse_of(as_square(matrix, ValueError)))
 
 
 def _cholesky(a: Any, lower: bool, check_finite: Any) -> tuple[Node, Node]:

@@ -1,11 +1,12 @@
-"""LU factors and solves of small real matrices, as loops that hold each row in one vector.
+"""LU factors and solves of small real matrices, as loops that hold each row in registers.
 
 At these sizes a call to LAPACK costs more than its arithmetic.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from irjit.codegen.assembler import Local, Value
@@ -17,21 +18,32 @@ from irjit.ir import linalg
 from irjit.ir.graph import Node
 from irjit.ir.types import INDEX
 
-_LARGEST = 24
+_LARGEST = 32
 
 
 class Rows:
-    """A matrix whose width is known when compiling."""
+    """A matrix whose width is known when compiling.
+
+    A row is several vectors, since LLVM keeps one whole only if its length is a power of two.
+    """
 
     def __init__(self, matrix: Dense, width: int) -> None:
         self.matrix, self.width = matrix, width
         self.f, self.height = matrix.pointer.function, matrix.shape[0]
+        lengths = [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
+        self.spans = list(
+            itertools.starmap(range, itertools.pairwise(itertools.accumulate([0, *lengths])))
+        )
 
-    def __getitem__(self, i: Value) -> Value:
-        return self.f.load(self.matrix.at(i * self.width), self.matrix.dtype, self.width)
+    def __getitem__(self, i: Value) -> list[Value]:
+        places = (self.matrix.at(i * self.width + span.start) for span in self.spans)
+        return [
+            self.f.load(at, self.matrix.dtype, len(span)) for at, span in zip(places, self.spans)
+        ]
 
-    def __setitem__(self, i: Value, row: Value) -> None:
-        self.f.store(row, self.matrix.at(i * self.width))
+    def __setitem__(self, i: Value, row: Sequence[Value]) -> None:
+        for span, part in zip(self.spans, row):
+            self.f.store(part, self.matrix.at(i * self.width + span.start))
 
     def entry(self, i: Value, j: Value) -> Value:
         return self.f.load(self.matrix.at(i * self.width + j), self.matrix.dtype)
@@ -47,7 +59,7 @@ class Rows:
 def _lu(a: Rows, out: Rows, pivots: Dense) -> None:
     f = a.f
     out.fill_from(a)
-    column = f.vector(range(out.width), out.matrix.dtype)
+    columns = [f.vector(span, out.matrix.dtype) for span in out.spans]
     with f.range(0, pivots.shape[0]) as j:
         best, largest = Local(j), Local(magnitude(out.entry(j, j)))
         with f.range(j + 1, out.height) as i:
@@ -55,13 +67,15 @@ def _lu(a: Rows, out: Rows, pivots: Dense) -> None:
             best.set(f.select(size > largest.get(), i, best.get()))
             largest.set(f.select(size > largest.get(), size, largest.get()))
         f.store(best.get(), pivots.at(j))
-        pivot, top, here = out.entry(best.get(), j), out[best.get()], j.to(column.dtype)
+        pivot, top, here = out.entry(best.get(), j), out[best.get()], j.to(out.matrix.dtype)
         out.swap(j, best.get())
         inverse = f.select(pivot.eq(0), 1, 1 / pivot)
         with f.range(j + 1, out.height) as i:
-            share, row = out.entry(i, j) * inverse, out[i]
-            kept = f.select(column.eq(here), share, row)
-            out[i] = f.select(column > here, fma(-share, top, row), kept)
+            share = out.entry(i, j) * inverse
+            out[i] = [
+                f.select(column > here, fma(-share, above, x), f.select(column.eq(here), share, x))
+                for column, above, x in zip(columns, top, out[i])
+            ]
 
 
 def _substitute(a: Rows, x: Rows, *, lower: bool, unit: bool, transpose: bool) -> None:
@@ -70,11 +84,14 @@ def _substitute(a: Rows, x: Rows, *, lower: bool, unit: bool, transpose: bool) -
 
     with x.f.range(0, x.height) as step:
         i = row_at(step)
-        rest = Local(x[i])
+        rest = [Local(part) for part in x[i]]
         with x.f.range(0, step) as earlier:
             j = row_at(earlier)
-            rest.set(fma(-(a.entry(j, i) if transpose else a.entry(i, j)), x[j], rest.get()))
-        x[i] = rest.get() if unit else rest.get() * (1 / a.entry(i, i))
+            coefficient = -(a.entry(j, i) if transpose else a.entry(i, j))
+            for part, known in zip(rest, x[j]):
+                part.set(fma(coefficient, known, part.get()))
+        inverse = 1 if unit else 1 / a.entry(i, i)
+        x[i] = [part.get() * inverse for part in rest]
 
 
 def _triangular_solve(a: Rows, b: Rows, out: Rows, **form: bool) -> None:

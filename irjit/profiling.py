@@ -72,7 +72,7 @@ class Profile(Report):
         heading, *lines = table(rows)
         yield from [heading] if parts else []
         for line, x in zip(lines, parts):
-            first, *rest = quoted(x.sources) or [""]
+            first, *rest = quoted(x.sources)
             yield f"{line.ljust(len(heading))}  {first}".rstrip()
             yield from (f"{'':{len(heading)}}  {text}" for text in rest)
 

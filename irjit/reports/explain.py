@@ -14,6 +14,7 @@ from irjit.ir.sizes import Size
 from irjit.ir.source import Source
 from irjit.reports.kernels import Call, Kernel, count, facts
 
+_NO_LINE = "(no source line: a step that the compiler added, such as a copy)"
 _MOST_QUOTED = 12  # source lines for one kernel
 
 
@@ -87,7 +88,7 @@ def quoted(sources: Iterable[Source]) -> list[str]:
         for file, line in places[:_MOST_QUOTED]
     ]
     left_out = len(places) - len(lines)
-    return lines + [f"and {count(left_out, 'more line')}"] * bool(left_out)
+    return (lines or [_NO_LINE]) + [f"and {count(left_out, 'more line')}"] * bool(left_out)
 
 
 def byte_count(size: Size) -> str:

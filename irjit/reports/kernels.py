@@ -11,7 +11,7 @@ from irjit.codegen.expressions import MULTIPLY_ADD
 from irjit.codegen.llvm.plans import Plan
 from irjit.codegen.llvm.routines import routine_for
 from irjit.codegen.llvm.tiled_kernel import TiledKernel
-from irjit.codegen.loops import Apply, Axis, CallExtern, Expr, Nest, Program, Storage
+from irjit.codegen.loops import Apply, Axis, CallExtern, Expr, Loop, Nest, Program, Storage
 from irjit.codegen.ptx import layout, stages
 from irjit.codegen.ptx.launches import Launch
 from irjit.codegen.ptx.products import Product
@@ -71,6 +71,8 @@ def facts(step: Any, program: Program) -> Kernel | Call | None:
     if isinstance(step, Launch):
         nests = [nest for stage in step.walk() for nest in _gpu_nests(stage)]
         threading = f"{_chosen(step.blocks, 'block')}, {count(step.threads, 'thread')} a block"
+        if any(isinstance(inner, Loop) for inner in step.walk()):
+            threading += ", with loops inside that count as one trip"
         return _kernel(nests, step.on_chip, step.blocks, threading)
     if isinstance(step, CallExtern):
         node, on_gpu = step.node, isinstance(program, GpuProgram)

@@ -8,6 +8,7 @@ import pytest
 import irjit
 from irjit import config, pipeline
 from irjit.ir import picture
+from irjit.reports.explain import describe
 
 X = np.random.default_rng(0).standard_normal((512, 300), dtype=np.float32)
 SVG = "{http://www.w3.org/2000/svg}"
@@ -37,6 +38,12 @@ def test_a_kernel_has_its_lines_vector_axis_threading_and_bytes():
     assert kernel.lanes > 1 and kernel.tasks > 1
     assert explanation.host_calls == []
     assert "return e / e.sum" in str(explanation)
+
+
+def test_a_scheduled_program_is_described_with_its_loops():
+    trace = irjit.jit(smooth).trace(X, 1000)
+    text = describe(pipeline.lower(trace.optimized, trace.target))
+    assert "loop of 1000 trips:\n  kernel" in text and "write f32 over [512, 300 in" in text
 
 
 def test_a_broadcast_operand_counts_once():

@@ -11,6 +11,7 @@ from irjit.codegen.llvm.routines import (
     numba_functions,
     numpy_loops,
     random,
+    selecting,
     small_matrices,
 )
 from irjit.codegen.loops import CallExtern
@@ -38,7 +39,7 @@ def routine_for(node: Node) -> Routine | None:
         return numpy_loops.transform if all(numpy_loops.transform_loops(node)) else None
     if isinstance(node.op, linalg.Decomposition):
         return numpy_loops.decompose if numpy_loops.decomposition_loop(node) else None
-    return None
+    return selecting.routine_for(node)
 
 
 def call_routine(host: HostEmitter, step: CallExtern) -> bool:

@@ -132,3 +132,13 @@ def test_code_grows_linearly_with_a_deep_graph():
         return code.llvm.count("\n")
 
     assert lines(10_000) < 11 * lines(1000)
+
+
+@pytest.mark.parametrize("columns", [1024, 1021])
+def test_results_larger_than_the_cache_are_whole(columns):
+    def centred(x):
+        return x - x.max(axis=1, keepdims=True), x[:, 1:] * 2
+
+    x = random.standard_normal((4100, columns), "f4")
+    for got, want in zip(irjit.jit(centred)(x), centred(x)):
+        np.testing.assert_array_equal(got, want, strict=True)

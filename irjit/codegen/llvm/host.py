@@ -101,6 +101,8 @@ class CpuHost(HostEmitter):
                 passed[array.storage] = start
                 start = f.offset(start, evaluator.size(_padded_bytes(array)))
         _emit_task(evaluator, kernel, self.machine, task)
+        if any(plan.streamed for plan in kernel.plans):
+            f.line("fence seq_cst")  # Nothing else orders stores that pass the cache by.
         f.ret()
         name = self.kernel_names.setdefault(f.body(), f"kernel{len(self.kernel_names)}")
         return f.define(name, prefix="internal", suffix=f"noinline {self.attributes()}"), words

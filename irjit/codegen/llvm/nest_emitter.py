@@ -11,6 +11,7 @@ from irjit.codegen import folding, vectors
 from irjit.codegen.assembler import Complex, Local, Value
 from irjit.codegen.evaluator import Evaluator, Lane, Point
 from irjit.codegen.folding import State
+from irjit.codegen.llvm import streams
 from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.llvm.plans import Plan
 from irjit.codegen.loops import Axis, Fold, Scan, Scatter, Write
@@ -195,7 +196,11 @@ class NestEmitter:
                 emit(rest.start + index * native, native, active if native > 1 else 1)
 
     def _body(self, points: Points) -> None:
+        evaluator = self.evaluator
         for number, point in enumerate(points):
+            for load, ahead in self.plan.prefetched.items():
+                place = evaluator.place(load.array, load.offset, point)
+                streams.prefetch(load, place, evaluator.size(ahead))
             for k, fold in enumerate(self.folds):
                 self._advance(fold, self.accumulators[number][k], point)
             self._store([write for write in self.nest.writes if type(write) is Write], point)
@@ -230,6 +235,14 @@ class NestEmitter:
             first = run[min(run)]
             place = self.evaluator.place(first.array, first.array.offset(first.index), point)
             values = [self.evaluator.value(run[k].value, point) for k in sorted(run)]
+            if (
+                len(run) == 1
+                and first.array.storage in self.plan.streamed
+                and streams.fills_lines(place)
+            ):
+                excess = self.evaluator.size(self.plan.excess_bytes)
+                streams.store_past_the_cache(vectors.parts(values[0])[0], place, excess)
+                continue
             if len(run) > 1 and max(run) - min(run) == len(run) - 1 and place.dtype.kind != "c":
                 vectors.store_interleaved([vectors.parts(value)[0] for value in values], place)
                 continue

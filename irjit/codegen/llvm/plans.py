@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from irjit.codegen import folding
 from irjit.codegen.llvm.machine import Machine
-from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter
+from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter, Storage
 from irjit.codegen.nests import can_merge_axes, is_contraction
 from irjit.codegen.vectors import SHUFFLED_STRIDE
 from irjit.ir import elementwise as ew, sizes
@@ -36,6 +36,9 @@ class Plan:
     block: tuple[Axis, int] | None = None
     block_at: int = 0
     accumulates: bool = False  # folds combine with what their arrays hold
+    prefetched: dict[Load, Size] = field(default_factory=dict)  # with how many items ahead
+    streamed: set[Storage] = field(default_factory=set)  # written past the cache
+    excess_bytes: Size = 0  # of the kernel's arrays over the cache; streaming needs some
     cost: float = 0  # rough cycles for each point
 
 
@@ -216,18 +219,24 @@ class Planner:
         if vector:
             counts[vector] = max(-(-self.extents[vector] // lanes), 1)
 
-        def times(axes: Iterable[Axis]) -> float:
+        def times(axes: Iterable[Axis], shared: bool = True) -> float:
             """How often something that varies in `axes` is computed."""
             depth = max((k + 1 for k, axis in enumerate(plan.loops) if axis in axes), default=0)
-            shared = math.prod(plan.jams.get(a, 1) for a in plan.loops[:depth] if a not in axes)
-            return math.prod(counts[axis] for axis in plan.loops[:depth]) / shared
+            jammed = math.prod(plan.jams.get(a, 1) for a in plan.loops[:depth] if a not in axes)
+            return math.prod(counts[axis] for axis in plan.loops[:depth]) / (
+                jammed if shared else 1
+            )
 
         total = 0.0
         for x in self.nest.exprs:
             cost = x.op.cost / 2 if isinstance(x, Apply) else 0.5
             if isinstance(x, Load) and vector in x.axes:
                 cost = self._access_cost(x.offset, vector, lanes) / 2
-                cost = 0.5 + cost / self.reuse(x, vector) if self.packs(x, vector) else cost
+                if self.packs(x, vector):  # That takes about a cycle for each element.
+                    cost, total = (
+                        0.5,
+                        total + times(x.axes, shared=False) * lanes / self.reuse(x, vector),
+                    )
             total += cost * times(x.axes)
         for write in self.nest.writes:
             offset = write.array.offset(write.index)

@@ -12,6 +12,7 @@ from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.llvm.packing import choose_layout, is_packable, packed
 from irjit.codegen.llvm.partials import Partials, clearing, clearing_all
 from irjit.codegen.llvm.plans import Plan, Planner, merge_axes
+from irjit.codegen.llvm.streams import plan_streams
 from irjit.codegen.llvm.tiled_kernel import TiledKernel
 from irjit.codegen.loops import (
     Allocate,
@@ -133,6 +134,7 @@ class _KernelTiler:
             plan.nest = self._with_scratch(plan.nest, moved, is_transposed, self.trial)
             self._add(plan)
         kernel.nests = [plan.nest for plan in (*kernel.opening, *kernel.plans)]
+        plan_streams(kernel)
         return [*self.before, kernel, *self.after]
 
     # Rows
@@ -327,7 +329,11 @@ class _KernelTiler:
             if not (layout := choose_layout(load, plan, planner)):
                 continue
             place = self._packing_place(load.array.storage, plan.nest)
-            is_local = self._is_in_tile(load) and place is None and layout[0] not in kernel.extents
+            is_local = (
+                self._is_in_tile(load)
+                and place is None
+                and not (layout[1] and layout[0] in kernel.extents)
+            )
             is_local &= bool(kernel.extents) or load.array.storage in self.written
             if not is_local and load.array.storage in self.written:
                 continue

@@ -447,6 +447,16 @@ class Outside:
             self._lifted[key] = node  # type: ignore[index]
         return self._lifted[key]  # type: ignore[index]
 
+    def as_handle(self, value: Any) -> Any:
+        """The real object behind a shadow or its method, for code that may change it."""
+        if type(value) is Method:
+            return Method(value.function, self.as_handle(value.owner))
+        found = self.shadows.get(id(value))
+        if found is not None:
+            return Handle(found.real, found.place)
+        lists = (Handle(x.value, x.place) for x in self.unread if x.appended is value is not None)
+        return next(lists, value)
+
     def locked_node(self, handle: Handle) -> Node:
         """The parameter for a random generator, whose lock is held while the graph runs."""
         if handle.birth:

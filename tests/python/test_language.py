@@ -512,6 +512,33 @@ def vectorize_takes_its_dtype_from_the_first_result(x):
     return np.vectorize(lambda v, w: v * w if v > 0 else 0)(x, 1.5)
 
 
+@on(*TRIPS)
+def layout_changes_with_each_trip(x, n):
+    matrix = np.outer(x, Y)
+    for _ in range(n):
+        matrix = matrix.T * 2
+    matrix.ravel()[1] = 7
+    return matrix
+
+
+@on(*SIGNS)
+def function_chosen_by_data(x):
+    function = np.sin if x[0] > 0 else lambda v: v * x[1]
+    return function(x)
+
+
+@on(*TRIPS)
+def generator_sees_the_writes_of_its_consumer(x, n):
+    def values():
+        for k in range(n):
+            yield x[k]
+
+    for i, value in enumerate(values()):
+        if value > 4:
+            break
+        x[i + 1] += value
+
+
 @on(*SIGNS)
 def match_on_constants(x, method="euler"):
     match method:

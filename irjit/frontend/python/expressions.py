@@ -238,7 +238,8 @@ def closure(node: ast.Lambda | ast.FunctionDef, run: Interpreter) -> Closure:
     defaults = tuple(evaluate(default, run) for default in node.args.defaults)
     named = zip(node.args.kwonlyargs, node.args.kw_defaults)
     keyword_defaults = {arg.arg: evaluate(default, run) for arg, default in named if default}
-    return Closure(node, run.frame, defaults, keyword_defaults, run.state.now())
+    birth = run.state.now() if defaults or keyword_defaults else run.frame.birth
+    return Closure(node, run.frame, defaults, keyword_defaults, birth)
 
 
 @_evaluates(ast.JoinedStr)

@@ -43,6 +43,12 @@ class Frame:
     _sources: dict[int, Source] = field(default_factory=dict)
 
     @property
+    def birth(self) -> int:
+        """When the youngest of the variables that it sees was born."""
+        own = (variable.birth for variable in self.variables.values())
+        return max(own, default=self.enclosing.birth if self.enclosing else 0)
+
+    @property
     def source(self) -> Source | None:
         if self.home.is_ours:
             return self.caller

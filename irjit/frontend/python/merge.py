@@ -14,6 +14,7 @@ import numpy as np
 
 from irjit.frontend import pytree, rows
 from irjit.frontend.cell import Cell
+from irjit.frontend.numpy.convert import layout
 from irjit.frontend.outside import Outside
 from irjit.frontend.python.jumps import Jump, Kind
 from irjit.frontend.python.merge_storage import Builder, StorageMerge, present
@@ -156,7 +157,8 @@ class Merge(StorageMerge):
             return scalar
         if kind is Tracer:
             identity = self.identity(value.cell, side, (value.dtype, value.cell.node.ndim))
-            return kind, value.dtype, value.ndim, value.writeable, identity
+            # The layout decides whether a later reshape is a view.
+            return kind, value.dtype, layout(value, "K"), value.writeable, identity
         if kind is tuple or pytree.is_named_tuple(value):
             return kind, len(value)
         if kind is Jump:
@@ -293,7 +295,11 @@ class Merge(StorageMerge):
                     )
                 ready.append(tail if tail is None or room is None else rows.with_room(tail, room))
         columns = [
-            [self._column(ready, k, part) for part in ("data", "codes")] for k in range(len(types))
+            [
+                self._column(ready, k, part, lengths if room is None else [None, None])
+                for part in ("data", "codes")
+            ]
+            for k in range(len(types))
         ]
 
         def build_rows(arrival: Arrival) -> Rows:
@@ -303,7 +309,8 @@ class Merge(StorageMerge):
 
         return build_rows
 
-    def _column(self, tails: list[Rows | None], number: int, part: str) -> Any:
+    def _column(self, tails: list[Rows | None], number: int, part: str, lengths: list[Any]) -> Any:
+        """A side with no rows gives an array of its `length`, so that both share one slot."""
         nodes = [None if x is None else getattr(x.columns[number], part) for x in tails]
         some = [node for node in nodes if node is not None]
         if not some:
@@ -311,7 +318,8 @@ class Merge(StorageMerge):
         items = {(node.dtype, node.shape[1:]) for node in some}
         if len(items) > 1 or not all(map(self.is_outer, some[0].shape[1:])):
             raise rows.Irregular
-        shape = self.shape([node and node.shape for node in nodes])
+        blanks = [None if n is None else (n, *some[0].shape[1:]) for n in lengths]
+        shape = self.shape([node.shape if node else blank for node, blank in zip(nodes, blanks)])
         return self.add(some[0].dtype, [node and (lambda node=node: node) for node in nodes], shape)
 
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from irjit.frontend import pytree
-from irjit.frontend.cell import Cell, ConvertedCell, View
+from irjit.frontend.cell import Cell, ConvertedCell, View, inverse
 from irjit.frontend.errors import NeedsValue
+from irjit.frontend.numpy.convert import layout
 from irjit.frontend.outside import Outside
 from irjit.frontend.python.slots import Arrival, Side, Slot, Slots, Trips
 from irjit.frontend.state import Site, Storage
@@ -96,10 +97,12 @@ class StorageMerge(Slots):
             raise NeedsValue(nodes, "the path on which an array is part of one of another dtype")
         if self.is_exact or (len(axes) == 1 and None not in axes):
             cells = [DEAD if x is DEAD else x.cell for x in arrays]
-            cell = self._once(tuple(map(id, cells)), lambda: self._cell(arrays, whole=True))
+            cell = self._once(tuple(map(id, cells)), lambda: self._cell(arrays, None))
             return self._view(arrays, cell)
-        cell = self._cell(arrays, whole=False)
-        return self._noting(lambda arrival: Tracer(cell(arrival), writeable=first.writeable))
+        order = layout(first, "K")
+        cell = self._cell(arrays, order)
+        packed = lambda arrival: Tracer(cell(arrival), writeable=first.writeable)
+        return self._noting(lambda arrival: packed(arrival).transposed(inverse(order)))
 
     def _is_fixed(self, view: View | None) -> bool:
         while view is not None:
@@ -153,8 +156,10 @@ class StorageMerge(Slots):
 
         return self._noting(view)
 
-    def _cell(self, arrays: Sequence[Any], *, whole: bool) -> Builder:
-        """A new cell for the arrays' `whole` cells, or else for just what they show."""
+    def _cell(self, arrays: Sequence[Any], order: tuple[int, ...] | None) -> Builder:
+        """A new cell for what the arrays show, in this `order`; or with none, for their cells."""
+        shown = [x if x is DEAD or order is None else x.transposed(order) for x in arrays]
+        whole = order is None
 
         def held(cell: Cell, side: Side) -> Node:
             if isinstance(cell, ConvertedCell):
@@ -165,9 +170,9 @@ class StorageMerge(Slots):
             value = held(array.cell, side)
             return value if whole else array.window.read(value)
 
-        pairs = list(zip(arrays, self.sides))
+        pairs = list(zip(shown, self.sides))
         makers = [None if x is DEAD else functools.partial(node, x, side) for x, side in pairs]
-        shapes = [None if x is DEAD else x.cell.node.shape if whole else x.sizes for x in arrays]
+        shapes = [None if x is DEAD else x.cell.node.shape if whole else x.sizes for x in shown]
         slot = self.add(present(arrays)[0].dtype, makers, self.shape(shapes))
         return self._joint(arrays, lambda arrival: Cell(arrival.nodes[slot.number]))
 

@@ -256,7 +256,10 @@ class _Lowerer:
 
     def _concat(self, node: Node) -> Array:
         axis, first = node.attrs["axis"], node.operands[0]
-        grows = axis == 0 and first in self.arrays and _is_resizable(self.arrays[first])
+        if self._is_prefix(first):  # The rest of its base is about to be overwritten.
+            grows = axis == 0 and first.operands[0] not in self.liveness.leaves(node.operands[1:])
+        else:
+            grows = axis == 0 and first in self.arrays and _is_resizable(self.arrays[first])
         old = self._overwrite(first, node, node) if grows else None
         array = Array.packed(old.storage, node.shape) if old else self._new(node)
         if old:
@@ -302,7 +305,7 @@ class _Lowerer:
     def _loop(self, node: Node) -> None:
         body: Graph = node.attrs["body"]
         index, *params = body.params
-        read_inside = self.liveness.leaves(body.captures)
+        read_inside = self.liveness.read_inside[node]
         for init, param, result in zip(node.operands, params, node.results):
             is_free = self.liveness.leaves([init]).isdisjoint(read_inside)
             start = self._carry(node, init, param) if is_free else None
@@ -338,7 +341,7 @@ class _Lowerer:
         predicate = self._readable(node.operands[0])
         dying = {
             x
-            for x in self.liveness.leaves(node.inputs) & self.owned
+            for x in self.liveness.read_inside[node] & self.owned
             if self.liveness.is_last_reader(node, x)
         }
         blocks, ends = [], []

@@ -78,6 +78,8 @@ def _overwritten(node: Node) -> tuple[Node, ...]:
     if node.op is ops.LOOP:
         return node.operands
     grows = node.op is ops.CONCAT and not isinstance(node.shape[0], int)
+    if grows and node.operands[0].op is ops.VIEW:
+        return node.operands[0].operands
     return node.operands[:1] if grows or node.op in (ops.UPDATE, ops.SCATTER) else ()
 
 

@@ -15,6 +15,7 @@ class Liveness:
         self._stored = stored
         self._leaves: dict[Node, frozenset[Node]] = {}
         self._last_reader: dict[tuple[Graph, Node], Node | Graph] = {}
+        self.read_inside: dict[Node, frozenset[Node]] = {}  # by the bodies of each node
         self._scan(graph)
 
     def leaves(self, nodes: Iterable[Node]) -> frozenset[Node]:
@@ -25,17 +26,20 @@ class Liveness:
         graph = reader if isinstance(reader, Graph) else reader.graph
         return self._last_reader.get((graph, value)) is reader
 
-    def _scan(self, graph: Graph) -> None:
+    def _scan(self, graph: Graph) -> set[Node]:
+        """Returns the values from outside `graph` that it reads."""
+        readers: dict[Node, Node | Graph] = {}
         for node in graph.nodes:
-            for body in node.bodies:
-                self._scan(body)
-            is_projection = node.op is ops.RESULT
-            inputs = node.inputs[1:] if is_projection or node.op is ops.STORE else node.inputs
-            read = self.leaves(inputs)
+            # A result does not read its maker's operands, nor a store the argument's old value.
+            operands = node.operands[node.op in (ops.RESULT, ops.STORE) :]
+            self.read_inside[node] = frozenset().union(*map(self._scan, node.bodies))
+            read = self.leaves((*operands, *node.sizes)) | self.read_inside[node]
             self._leaves[node] = frozenset([node]) if node in self._stored else read
             if node in self._stored:
-                self._last_reader.update(((graph, value), node) for value in read)
-        self._last_reader.update(((graph, value), graph) for value in self.leaves(graph.results))
+                readers.update(dict.fromkeys(read, node))
+        readers.update(dict.fromkeys(self.leaves(graph.results), graph))
+        self._last_reader.update(((graph, value), reader) for value, reader in readers.items())
+        return {value for value in readers if value.graph is not graph}
 
 
 def versions_of_arguments(graph: Graph) -> dict[Node, set[Node]]:

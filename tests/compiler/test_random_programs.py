@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from compiler.array_programs import ArrayProgram
+from compiler.loop_programs import LoopProgram
 from hypothesis import given, settings, strategies as st
 from reference import reference_jit
 
@@ -22,14 +23,20 @@ def function_of(program):
     return names["program"]
 
 
-def assert_agrees(seed, jit):
+def outcome(function, arguments):
+    try:
+        return (*function(*arguments), *arguments)
+    except IndexError:
+        return (np.array("IndexError"), *arguments)
+
+
+def assert_agrees(seed, jit, kind=ArrayProgram):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = ArrayProgram(random.Random(seed))
+        program = kind(random.Random(seed))
         function = function_of(program)
-        wanted_arguments, arguments = program.fresh_arguments(), program.fresh_arguments()
-        wanted, results = function(*wanted_arguments), jit(function)(*arguments)
-    for got, want in zip((*results, *arguments), (*wanted, *wanted_arguments), strict=True):
+        wanted, found = (outcome(f, program.fresh_arguments()) for f in (function, jit(function)))
+    for got, want in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(got, want, strict=True, err_msg=repr(program))
 
 
@@ -61,6 +68,12 @@ def test_native_code_agrees_with_numpy(seed):
 @seeded(25)
 def test_code_for_any_size_agrees_with_numpy(seed):
     assert_agrees(seed, with_run_time_sizes)
+
+
+@pytest.mark.parametrize("jit", [irjit.jit, with_run_time_sizes])
+@seeded(25)
+def test_loops_over_elements_agree_with_numpy(jit, seed):
+    assert_agrees(seed, jit, LoopProgram)
 
 
 @seeded(20)

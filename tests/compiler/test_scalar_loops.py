@@ -164,3 +164,29 @@ def test_a_widened_loop_still_raises():
     np.testing.assert_array_equal(compiled(x), roots(x))
     with pytest.raises(ValueError, match="math domain error|expected a nonnegative"):
         compiled(x - 50)
+
+
+def insertion_sort(a):
+    for k in range(1, len(a)):
+        held, j = a[k], k
+        while j > 0 and a[j - 1] > held:
+            a[j] = a[j - 1]
+            j -= 1
+        a[j] = held
+
+
+def random_swaps(a):
+    for k in range(len(a)):
+        other = int(abs(a[k]) * 7) % len(a)
+        if a[other] > a[k]:
+            a[k], a[other] = a[other], a[k]
+
+
+@pytest.mark.parametrize("function", [insertion_sort, random_swaps])
+def test_a_loop_that_may_fail_still_writes_straight_into_its_argument(function):
+    wanted = np.random.default_rng(0).standard_normal(300)
+    got, compiled = wanted.copy(), irjit.jit(function)
+    function(wanted)
+    compiled(got)
+    np.testing.assert_array_equal(got, wanted)
+    assert compiled.trace(got).explain().kernels == []

@@ -43,7 +43,7 @@ def plan_streams(kernel: TiledKernel) -> None:
                 storage in large
                 and is_swept
                 and step is not None
-                and (storage in seen or is_down_columns)
+                and (storage in seen) != is_down_columns
             ):
                 if abs(sizes.estimate(step * kernel.tile)) * load.dtype.itemsize <= _FURTHEST_AHEAD:
                     large.remove(storage)

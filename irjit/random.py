@@ -214,19 +214,18 @@ def geometric(key: Array, p: Array, shape: Shape | None = None, dtype: Any = np.
     return np.minimum(trials, np.nextafter(float(np.iinfo(dtype).max) + 1, 0)).astype(dtype)
 
 
-def _gamma(key: Array, a: Array) -> Array:
-    """Marsaglia and Tsang's rejection method, for `a >= 1`."""
+def _gamma(key: Array, draws: Array, a: Array) -> tuple[Array, Array]:
+    """Marsaglia and Tsang's rejection method, for `a >= 1`. `draws` counts the keys used so far."""
     d = a - 1 / 3
-    c = 1 / np.sqrt(9 * d)
-    found, attempt = np.full(np.shape(a), -1.0), 0
+    found = np.full(a.shape, -1.0)
     while np.any(found < 0):
-        first, second = split(fold_in(key, attempt))
-        x = _normal(first, np.shape(a))
-        v = np.maximum(1 + c * x, 1e-100) ** 3
-        bound = 0.5 * x * x + d * (1 - v + np.log(v))
-        accepted = np.log(_unit(second, np.shape(a), centred=True)) < bound
-        found, attempt = np.where((found < 0) & accepted, d * v, found), attempt + 1
-    return found
+        units = _unit(fold_in(key, draws), (2, *a.shape), centred=True)
+        x = math.sqrt(2) * scipy.special.erfinv(2 * units[0] - 1)
+        root = np.maximum(1 + x / np.sqrt(9 * d), 1e-100)
+        v = root * root * root
+        accepted = np.log(units[1]) < 0.5 * x * x + d * (1 - v + np.log(v))
+        found, draws = np.where((found < 0) & accepted, d * v, found), draws + 1
+    return found, draws
 
 
 @jit
@@ -238,23 +237,24 @@ def binomial(
     _require(
         (n >= 0) & (n < 2**53) & (n == np.floor(n)), "n must be a whole number from 0 to 2**53"
     )
-    count = np.zeros(_shape_for(shape, n, p))
+    shape = _shape_for(shape, n, p)
+    count, draws = np.zeros((1, *shape)), np.int64(0)  # The extra axis keeps scalars out.
     trials, chance = count + n, count + p
     # The median of the trials' uniforms is a beta draw, and settles half of them at once.
     while np.any(trials > _LONGEST_WALK):
-        key, first, second = split(key, 3)
         long = trials > _LONGEST_WALK
         rank = np.floor(trials / 2) + 1
-        below = _gamma(first, rank)
-        median = below / (below + _gamma(second, np.maximum(trials + 1 - rank, 1)))
+        sides, draws = _gamma(key, draws, np.stack([rank, np.maximum(trials + 1 - rank, 1)]))
+        median = sides[0] / (sides[0] + sides[1])
         won = median < chance
         count = np.where(long & won, count + rank, count)
         trials = np.where(long, np.where(won, trials - rank, rank - 1), trials)
         rescaled = np.where(won, (chance - median) / (1 - median), chance / median)
         chance = np.where(long, rescaled, chance)
-    for trial in range(int(np.max(trials, initial=0))):
-        count = count + ((trial < trials) & (_unit(fold_in(key, trial), np.shape(count)) < chance))
-    return count.astype(dtype)
+    while np.any(trials > 0):
+        count = count + ((trials > 0) & (_unit(fold_in(key, draws), shape) < chance))
+        trials, draws = trials - 1, draws + 1
+    return count[0].astype(dtype)
 
 
 @jit
@@ -276,10 +276,11 @@ def multinomial(
     remaining = np.cumsum(p[..., ::-1], axis=-1)[..., ::-1]
     share = np.minimum(p / np.where(remaining > 0, remaining, 1), 1)
     counts, left = np.zeros(shape, dtype), np.zeros(shape[:-1]) + n
-    for category in range(shape[-1]):
+    category = np.int64(0)
+    while np.any(left != 0):  # The last category that has any chance takes all that is left.
         drawn = binomial(fold_in(key, category), left, share[..., category], shape[:-1])
         counts[..., category] = drawn
-        left = left - drawn
+        left, category = left - drawn, category + 1
     return counts
 
 

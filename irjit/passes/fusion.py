@@ -17,6 +17,7 @@ TINY = 32  # elements; such an array lives in registers
 _CHEAP = 6  # cycles that may be spent again on a value to save storing it
 _DEEPEST = 60  # values inside one another in one expression
 _FREE = (ops.VIEW, ops.RESHAPE, ops.CONST, ops.EMPTY, ops.IOTA, ops.SIZE, ops.ASSUME)
+_MOST_JOINS = 8  # concatenations in one expression
 _FEWEST_FOR_PIECES = 2048  # elements of a concatenation, for its users to loop over each part
 _REPEATED = "repeated"  # the use of a value that reads its elements many times
 
@@ -105,6 +106,7 @@ class _Chooser:
         self.stored = {v for node in self.nodes for v in self._needed_whole(node)}
         self.stored.update(x for x in graph.results if x.op not in _FREE and x.op is not ew.COPY)
         self.stored.update(filter(is_library_call, self.nodes))
+        self._limit_pieces()
         self.cheap = self._find_cheap()
         self.deadline = self._find_deadlines()
 
@@ -119,6 +121,19 @@ class _Chooser:
             ends = (result for body in node.bodies for result in body.results)
             whole = (*node.operands, *ends)
             yield from (x for x in whole if x.op not in _FREE and x.op is not ew.COPY)
+
+    def _limit_pieces(self) -> None:
+        """Each concatenation inside a value multiplies the pieces that its loops are cut into."""
+        inside: dict[Node, frozenset[Node]] = {}
+        for node in self.nodes:
+            operands = [x for x in node.operands if x not in self.stored and inside[x]]
+            joined = frozenset([node] * _is_piecewise(node)).union(
+                *map(inside.__getitem__, operands)
+            )
+            if len(joined) > _MOST_JOINS:
+                self.stored.update(operands)
+                joined &= {node}
+            inside[node] = joined
 
     def _find_cheap(self) -> set[Node]:
         """The values that cost little to compute again, and read one full-size array at most."""

@@ -12,6 +12,7 @@ from irjit.derived.common import Function, traced
 from irjit.derived.gradients import jvp, vjp
 from irjit.frontend import pytree
 from irjit.frontend.calling import call_function, direct
+from irjit.function import jit
 
 Arrays = list[Any]
 
@@ -110,11 +111,11 @@ def _check(
     )
     slopes = [(a - b) / (2 * step) for a, b in zip(ahead, behind)]
     if mode == "fwd":
-        derivative = functools.partial(_forward, g, direction)
+        derivative = jit(functools.partial(_forward, g, direction))
         pairs = list(zip(_values(derivative, point), slopes))
     else:
         weights = _random_like(ahead, rng)
-        derivative = functools.partial(_backward, g, weights)
+        derivative = jit(functools.partial(_backward, g, weights))
         pairs = [(_pairing(_values(derivative, point), direction), _pairing(weights, slopes))]
     for found, expected in pairs:
         np.testing.assert_allclose(found, expected, **limits, equal_nan=False, err_msg=label)

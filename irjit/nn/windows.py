@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from irjit.frontend.calling import direct
 from irjit.frontend.lowering import lowers
-from irjit.frontend.numpy.convert import conformed, fresh, node_as, to_int, to_length, to_size
+from irjit.frontend.numpy.convert import conformed, fresh, node_as, to_int, to_length
 from irjit.function import jit
 from irjit.nn.layers import per_channel
 from irjit.transforms.correlation import CORRELATE
@@ -17,8 +18,14 @@ Array = Any
 Ints = int | tuple[int, ...]  # one for every spatial axis, or one for each
 
 
+@direct
+def _pinned(values: tuple[Any, ...]) -> tuple[int, ...]:
+    """Each geometry gets code of its own: only the batch and the input's extent stay open."""
+    return tuple(to_int(value, "the geometry of a convolution or pool") for value in values)
+
+
 def _each(value: Any, rank: int, name: str, least: int) -> tuple[int, ...]:
-    values = tuple(value) if isinstance(value, (tuple, list)) else (value,) * rank
+    values = _pinned(tuple(value) if isinstance(value, (tuple, list)) else (value,) * rank)
     if len(values) != rank or min(values) < least:
         raise ValueError(f"{name} takes one integer, or {rank}, of at least {least}")
     return values
@@ -36,9 +43,9 @@ def _traced(x: Array, w: Array, stride: Any, dilation: Any, before: Any, extent:
     found = CORRELATE(
         conformed(node_as(x, w.dtype), (x.sizes[0], groups, channels, *x.sizes[3:])),
         filters,
-        stride=tuple(to_int(step, "a stride") for step in stride),
-        dilation=tuple(to_int(step, "a dilation") for step in dilation),
-        before=tuple(map(to_size, before)),
+        stride=stride,
+        dilation=dilation,
+        before=before,
         extent=tuple(map(to_length, extent)),
     )
     return fresh(found)
@@ -51,6 +58,7 @@ def _convolve(
         return _convolve(rank, x[None], w, stride, padding, dilation, groups, bias)[0]
     if x.ndim != rank + 2 or w.ndim != rank + 2:
         raise ValueError(f"conv{rank}d takes an input and filters with {rank + 2} axes each")
+    _pinned((groups, x.shape[1], *w.shape))
     if groups < 1 or x.shape[1] != groups * w.shape[1] or len(w) % groups != 0:
         raise ValueError(
             f"{x.shape[1]} input channels do not match {len(w)} filters of {w.shape[1]} channels "

@@ -48,6 +48,15 @@ def test_convolution_to_second_order():
     irjit.check_grads(lambda x, w: nn.conv1d(x, w, 2, 1) ** 2, (noise(2, 2, 7), noise(3, 2, 3)), 2)
 
 
+def test_convolution_of_any_batch_and_length():
+    w = noise(2, 3, 3)
+    gradient = irjit.grad(lambda x: nn.conv1d(x, w, padding=1).sum())
+    for batch, length in [(2, 5), (3, 9), (4, 20)]:
+        by_tap = w.sum(axis=0)
+        expected = [np.convolve(np.ones(length), taps, "same") for taps in by_tap]
+        assert_allclose(gradient(noise(batch, 3, length))[-1], expected, atol=1e-12)
+
+
 def test_same_padding_and_bias_without_a_batch():
     x, w = noise(1, 9), noise(1, 1, 4)
     expected = np.correlate(np.pad(x[0], (1, 2)), w[0, 0]) + 2

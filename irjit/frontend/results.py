@@ -199,6 +199,9 @@ class Results(Exporter):
         if id(value) in self.outside.places:
             return self.outside.places[id(value)]
         recipe = super()._export(value)
+        if id(value) in self.state.view_origins:
+            origin = self.state.view_origins[id(value)][1]
+            return self.choose(origin, (recipe, *self.all(self.state.origins)))
         storage = self.state.find(root(value.cell) if type(value) is Tracer else value)
         return recipe if storage is None else self._or_its_origin(value, storage, recipe)
 

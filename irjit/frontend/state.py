@@ -153,6 +153,7 @@ class State(Observer):
         self._storages: dict[int, Storage] = {}
         self.regions: list[Region] = []
         self.origins: list[Any] = []  # the outside objects that merged values may be
+        self.view_origins: dict[int, tuple[Any, Node]] = {}  # as `Storage.origin`, for views
         self.rows = Storage(None, 0)  # stands for every item that a list holds in `Rows`
         self.spoiled: list[Storage] = []
         self.has_written_outside = False  # to anything but an array

@@ -539,6 +539,14 @@ def generator_sees_the_writes_of_its_consumer(x, n):
         x[i + 1] += value
 
 
+@on(*TRIPS)
+def argument_is_narrowed_with_each_trip(x, n):
+    for _ in range(n):
+        x = x[1:]
+        x[0] += 1
+    return x
+
+
 @on(*SIGNS)
 def match_on_constants(x, method="euler"):
     match method:

@@ -39,6 +39,7 @@ from irjit.ir.sizes import Size
 from irjit.ir.types import INDEX
 
 _MOST_OPTIONS = 64
+_MOST_ARRAYS = 5  # that one name may stand for in a loop, where each multiplies the code
 
 
 class Unmergeable(Exception):
@@ -79,9 +80,9 @@ class Merge(StorageMerge):
         built = [builder(arrival) for builder in values]
         for location, builder in self.builders.items():
             self.state.assign(location, value := builder(arrival))
-            owner = getattr(location, "owner", None)
-            if store and isinstance(owner, Cell) and owner.param is not None and location.written:  # type: ignore[attr-defined]
-                ops.STORE(owner.param, value)
+            if store and isinstance(location, Storage) and location.written:
+                if isinstance(location.owner, Cell) and location.owner.param is not None:
+                    ops.STORE(location.owner.param, value)
         self.link_aliases(arrival)
         return built
 
@@ -113,6 +114,8 @@ class Merge(StorageMerge):
             return self._alike(members[0])
         if len(groups) > _MOST_OPTIONS:
             raise Unmergeable(f"a value takes more than {_MOST_OPTIONS} forms")
+        if self.trips and sum(type(present(m)[0]) is Tracer for m in members) > _MOST_ARRAYS:
+            raise Unmergeable(f"a name may stand for any of over {_MOST_ARRAYS} arrays")
         if any(type(m[1]) is Tracer for m in members) and self.site not in self.state.plan.exact:
             self.first_trip_differs |= any(m[1] is DEAD and m[0] is not UNBOUND for m in members)
         tags = [value.tag if type(value) is Choice else None for value in values]

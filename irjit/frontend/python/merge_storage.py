@@ -90,7 +90,7 @@ class StorageMerge(Slots):
                 self.form.append(first.window)
                 return lambda arrival: first
             if all(x.window.inner is None for x in some) or self.is_exact:
-                return self._view(arrays, lambda arrival: first.cell)
+                return self._with_origin(arrays, self._view(arrays, lambda arrival: first.cell))
         axes = {x.window.whole_axes for x in some}
         if self.is_exact and any(isinstance(x.cell, ConvertedCell) for x in some):
             nodes = [self.trips.index] if self.trips else []
@@ -103,6 +103,32 @@ class StorageMerge(Slots):
         cell = self._cell(arrays, order)
         packed = lambda arrival: Tracer(cell(arrival), writeable=first.writeable)
         return self._noting(lambda arrival: packed(arrival).transposed(inverse(order)))
+
+    def _with_origin(self, arrays: Sequence[Any], view: Builder) -> Builder:
+        """A merged view of an outside array may be that very array."""
+        known, places = self.state.view_origins, self.outside.places
+        if not any(id(x) in known or id(x) in places for x in arrays):
+            return view
+
+        def origin(array: Any) -> Node:
+            if id(array) in known:
+                return known[id(array)][1]
+            return build.full(self._origin_number(array) if id(array) in places else 0, (), INDEX)
+
+        slot = self.add(INDEX, [functools.partial(origin, x) for x in arrays])
+
+        def noted(arrival: Arrival) -> Any:
+            array = view(arrival)
+            known[id(array)] = array, arrival.nodes[slot.number]
+            return array
+
+        return noted
+
+    def _origin_number(self, value: Any) -> int:
+        origins = self.state.origins
+        if not any(other is value for other in origins):
+            origins.append(value)
+        return next(k for k, other in enumerate(origins, 1) if other is value)
 
     def _is_fixed(self, view: View | None) -> bool:
         while view is not None:
@@ -227,15 +253,13 @@ class StorageMerge(Slots):
 
     def _origin(self, value: Any, source: Storage | None) -> Any:
         """The maker of a side's `Storage.origin`, or False if it is a mere view of the outside."""
-        origins, number = self.state.origins, 0
+        number = 0
         if source is None:
             return None
         if source.birth == 0:
             if id(value) not in self.outside.places:
                 return False
-            if not any(other is value for other in origins):
-                origins.append(value)
-            number = next(k for k, other in enumerate(origins, 1) if other is value)
+            number = self._origin_number(value)
         elif any(x.birth == 0 and x is not self.state.rows for x in source.aliases):
             known = source.origin is not None and value is source.whole
             return known and (lambda: source.origin)

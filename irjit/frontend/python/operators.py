@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irjit.frontend import host, lowering, rows
-from irjit.frontend.errors import Unsupported, all_of, any_of, equal, negated
+from irjit.frontend.errors import NeedsValue, Unsupported, all_of, any_of, equal, negated
 from irjit.frontend.numpy.python_numbers import from_condition
 from irjit.frontend.outside import class_attribute, is_library
 from irjit.frontend.python import choices, containers, iteration, prelude, text
@@ -257,6 +257,9 @@ def identical(run: Interpreter, a: Any, b: Any) -> Node | bool:
         real = [x.value if type(x) is Handle else outside.real.get(id(x), x) for x in (a, b)]
         outside.guard(Is(places[0], places[1], real[0] is real[1]))
         return real[0] is real[1]
+    if id(a) in state.view_origins or id(b) in state.view_origins:
+        origins = (state.view_origins[id(x)][1] for x in (a, b) if id(x) in state.view_origins)
+        raise NeedsValue(origins, "whether these two views are one object")
     first, second = (state.find(x.cell if type(x) is Tracer else x) for x in (a, b))
     if first and second and second in first.aliases:
         state.keep_apart(first, second)

@@ -248,6 +248,10 @@ def _is_fixed(size: Size) -> bool:
     return all(isinstance(v, Node) for v in sizes.variables(size))
 
 
+def has_costly_op(nest: Nest) -> bool:
+    return any(isinstance(x, Apply) and x.op.cost >= _COSTLY_OP for x in nest.exprs)
+
+
 def is_contraction(nest: Nest) -> bool:
     """A sum of products whose factors are each used again: a matmul, or a convolution."""
     write = nest.writes[0]
@@ -274,9 +278,12 @@ def _worth_unrolling(nest: Nest, axes: dict[int, Axis], is_in_loop: bool) -> lis
     extents = {k: axis.extent for k, axis in axes.items() if isinstance(axis.extent, int)}
     if len(extents) == len(axes) and max(extents.values()) <= _SCALAR_EXTENT:
         points = math.prod(extents.values())
-        is_costly = any(isinstance(x, Apply) and x.op.cost >= _COSTLY_OP for x in nest.exprs)
         most = _SCALAR_COST if is_in_loop else _SCALAR_COST // 5
-        return [] if points * nest.cost > most or (is_costly and points > 2) else list(extents)
+        return (
+            []
+            if points * nest.cost > most or (points > 2 and has_costly_op(nest))
+            else list(extents)
+        )
     large = {a for k, a in axes.items() if extents.get(k, math.inf) > _UNROLLED_EXTENT}
     if is_contraction(nest) and len(large - nest.folded) > 1:
         return []  # It needs the registers for its tile.

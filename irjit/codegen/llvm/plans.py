@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from irjit.codegen import folding
 from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter, Storage
-from irjit.codegen.nests import can_merge_axes, is_contraction
+from irjit.codegen.nests import can_merge_axes, has_costly_op, is_contraction
 from irjit.codegen.vectors import SHUFFLED_STRIDE
 from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Size, estimate
@@ -18,6 +18,7 @@ _LONGEST_CHAIN = 128  # additions into one accumulator, which keeps sums as accu
 _DEEPEST_PANEL = 256  # steps of a contraction whose operands stay in the first-level cache
 _ROWS_AT_ONCE = 32  # that a fold down columns reads, so that the prefetcher can follow them
 _DOT_PRODUCTS = 1.4  # the cost of streaming both operands of a contraction, and not just one
+_WORTH_MORE_CODE = 1 << 13  # points
 _WORTH_PACKING = 8  # reads of each element
 
 
@@ -106,7 +107,9 @@ class Planner:
         nest, room = self.nest, self.machine.registers * 3 // 4
         folds = folding.accumulated(nest)
         states = sum(len(w.arrays) * (1 + (w.array.dtype.kind == "c")) for w in folds)
-        wide = 4 if nest.cost <= 12 else 2 if nest.cost <= 400 else 1
+        # A math function is one long chain, so more of them at once repay their code if it runs long.
+        is_chain = has_costly_op(nest) and estimate(nest.points) >= _WORTH_MORE_CODE
+        wide = 1 if nest.cost > 400 else 4 if nest.cost <= 12 or is_chain else 2
         wide = min(wide, max(room // max(2 * states, 1), 1) if states > 2 else wide)
         if any(isinstance(write, Scatter) for write in nest.writes) or self._moves_lanes(vector):
             wide = 1

@@ -16,9 +16,10 @@ import numpy as np
 from irjit.frontend import pytree, rows
 from irjit.frontend.errors import check, refuse
 from irjit.frontend.inputs import is_numeric
+from irjit.frontend.kinds import is_library
 from irjit.frontend.numpy.broadcasting import common_shape
 from irjit.frontend.numpy.convert import asarray
-from irjit.frontend.outside import Outside, is_library
+from irjit.frontend.outside import Outside
 from irjit.frontend.results import Exporter, carry_out, changes
 from irjit.frontend.samples import Sampler
 from irjit.frontend.tracer import Traced, Tracer, from_node, laid_out

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import sys
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from irjit.frontend import calling, pytree, rows, sparse
 from irjit.frontend.errors import refuse
 from irjit.frontend.history import History
 from irjit.frontend.inputs import Inputs, Spec, is_numeric
+from irjit.frontend.kinds import class_attribute, is_library, is_plain_class, package_of
 from irjit.frontend.lowering import lowering_of
 from irjit.frontend.state import Field, Restart, State, Variable, own_attribute, own_attributes
 from irjit.frontend.tracer import Traced, from_node
@@ -48,49 +48,8 @@ from irjit.ir.types import INDEX, OBJECT, ArrayType
 
 MAX_ITEMS = 20_000  # in one outside list, tuple or dict whose items are read one by one
 _LONG_LIST = 64  # From here on, a list of one type of number is read as an array.
-_LIBRARIES = frozenset({"numpy", "scipy", "irjit", *sys.stdlib_module_names})
 _BY_VALUE = (str, bytes, range, slice, frozenset, np.dtype, np.str_)
 _BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum, types.MethodDescriptorType)
-_HEAP_TYPE = 1 << 9
-
-
-def package_of(thing: Any) -> str:
-    """The top-level package that a module, function, class or instance comes from."""
-    name: Any
-    if isinstance(thing, types.ModuleType):
-        name = thing.__name__
-    elif isinstance(thing, types.FunctionType):  # `__module__` may be a wrapped function's
-        name = thing.__globals__.get("__name__")
-    elif isinstance(thing, (type, types.BuiltinFunctionType)):
-        name = thing.__module__ or type(getattr(thing, "__self__", None)).__module__
-    else:
-        name = "numpy" if isinstance(thing, np.ufunc) else type(thing).__module__
-    if str(name).startswith("_cython"):
-        name = "numpy" if isinstance(thing, type) else getattr(thing, "__module__", None)
-    package = str(name).partition(".")[0]
-    origin = getattr(sys.modules.get(package), "__file__", None)
-    # A user's own `signal.py` or `code.py` is no part of the standard library.
-    if package in sys.stdlib_module_names and origin and not origin.startswith(sys.base_prefix):
-        return f"{package} (the user's)"
-    return package
-
-
-def is_library(thing: Any) -> bool:
-    return package_of(thing) in _LIBRARIES
-
-
-def is_plain_class(kind: type) -> bool:
-    """Whether its instances are nothing but their attributes."""
-    if kind is types.SimpleNamespace:
-        return True
-    written_in_python = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
-    if not written_in_python or is_library(kind) or hasattr(kind, "__del__"):
-        return False
-    try:
-        object.__new__(kind)
-    except TypeError:
-        return False
-    return True
 
 
 @dataclass(eq=False)
@@ -479,11 +438,6 @@ class Outside:
             for other_place, other, also_written in found[:k] + found[k + 1 :] if written else ():
                 if type(other) is type(real) and not (also_written and id(other) < id(real)):
                     yield Is(place, other_place, same=False)
-
-
-def class_attribute(kind: type, name: str) -> Any:
-    """What the class or a base holds under `name`, before any binding."""
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), UNBOUND)
 
 
 def _bound(member: Any, instance: Any) -> Any:

@@ -54,6 +54,14 @@ def pick(tag: Node, nodes: Sequence[Node]) -> Node:
     return chosen
 
 
+def renumbered(tag: Node | None, numbers: Sequence[int]) -> Node:
+    """`numbers[tag]`."""
+    if tag is not None and list(numbers) == list(range(len(numbers))):
+        return tag
+    constants = {number: build.full(number, (), INDEX) for number in numbers}
+    return pick(tag, [constants[number] for number in numbers])  # type: ignore[arg-type]
+
+
 def of_scalars(data: Node, kind: type) -> Rows:
     codes = build.full(SCALAR_TYPES.index(kind), data.shape, _CODE)
     return Rows(data.shape[0], pytree.LEAF, (Column(data, frozenset({kind}), codes),))

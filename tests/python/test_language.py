@@ -548,6 +548,17 @@ def argument_is_narrowed_with_each_trip(x, n):
 
 
 @on(*SIGNS)
+def argument_is_written_until_it_is_replaced(x):
+    steps = 0
+    while x[1] < 20:
+        x[1] += 1
+        if x[1] % 4 == 0:
+            x = x * 2
+        steps += 1
+    return x, steps
+
+
+@on(*SIGNS)
 def match_on_constants(x, method="euler"):
     match method:
         case "rk4" | "rk2":

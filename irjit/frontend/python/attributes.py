@@ -13,7 +13,7 @@ import numpy as np
 
 from irjit.frontend import calling, host, pytree
 from irjit.frontend.errors import Unsupported, refuse
-from irjit.frontend.outside import class_attribute, is_library, package_of
+from irjit.frontend.kinds import class_attribute, is_library, package_of
 from irjit.frontend.python import containers, operators, text
 from irjit.frontend.tracer import Traced
 from irjit.frontend.values import (

@@ -14,7 +14,7 @@ import numpy as np
 
 from irjit.frontend import calling, lowering, numba_calls
 from irjit.frontend.errors import NeedsValue, refuse
-from irjit.frontend.outside import class_attribute, is_library, is_plain_class, package_of
+from irjit.frontend.kinds import class_attribute, is_library, is_plain_class, package_of
 from irjit.frontend.python import (
     attributes,
     builtins,

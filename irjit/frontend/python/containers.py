@@ -12,9 +12,9 @@ import numpy as np
 from irjit.frontend import host, lowering, pytree, rows
 from irjit.frontend.cell import snapshot
 from irjit.frontend.errors import NeedsValue, Unsupported, all_of, at_most, check, negated, refuse
+from irjit.frontend.kinds import package_of
 from irjit.frontend.numpy.convert import to_size
 from irjit.frontend.numpy.indexing import slice_range
-from irjit.frontend.outside import package_of
 from irjit.frontend.python import choices, iteration, loops, operators, prelude, text
 from irjit.frontend.tracer import NumpyValue, Traced, Tracer, concrete, from_node
 from irjit.frontend.values import (

@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 from irjit.frontend.errors import NeedsValue, refuse
 from irjit.frontend.outside import Outside
 from irjit.frontend.python.jumps import Jump, Kind, Unwind, has_failed
-from irjit.frontend.python.merge import Merge, Unmergeable, renumbered
+from irjit.frontend.python.merge import Merge, Unmergeable
 from irjit.frontend.python.slots import Arrival, Side
+from irjit.frontend.rows import renumbered
 from irjit.frontend.state import Site
 from irjit.frontend.values import DEAD, Choice
 from irjit.ir import build, elementwise as ew, ops

@@ -14,7 +14,7 @@ import numpy as np
 from irjit.frontend import draws, host, lowering
 from irjit.frontend.constants import known_value
 from irjit.frontend.errors import Unsupported, refuse
-from irjit.frontend.outside import package_of
+from irjit.frontend.kinds import package_of
 from irjit.frontend.python import choices, containers, iteration, operators
 from irjit.frontend.tracer import NumpyScalar, PythonScalar, concrete
 from irjit.frontend.values import Handle

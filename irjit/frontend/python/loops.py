@@ -12,6 +12,7 @@ from irjit.frontend.python.flow import Path, jump
 from irjit.frontend.python.jumps import Jump, Kind, Unwind, has_failed
 from irjit.frontend.python.merge import Merge, Unmergeable
 from irjit.frontend.python.slots import Arrival, Side, Trips
+from irjit.frontend.python.unshared import join_unshared
 from irjit.frontend.state import Location, Site
 from irjit.frontend.tracer import Traced, Tracer
 from irjit.frontend.values import DEAD, Choice
@@ -166,6 +167,8 @@ class _Stage:
         sides = [Side(current_graph()), end]
         trips = trips or Trips(None, None, False)  # type: ignore[arg-type]
         merge = Merge(self.run.outside, sides, self.start, self.loop.site, trips)
+        if merge.is_exact:
+            join_unshared(end, self.run.state, self.start)
         merge.locations()
         return merge, (is_conditional, list(merge.form), merge.aliasing())
 

@@ -120,7 +120,8 @@ class Merge(StorageMerge):
             self.first_trip_differs |= any(m[1] is DEAD and m[0] is not UNBOUND for m in members)
         tags = [value.tag if type(value) is Choice else None for value in values]
         makers = [
-            functools.partial(renumbered, tag, to) if to else None for tag, to in zip(tags, numbers)
+            functools.partial(rows.renumbered, tag, to) if to else None
+            for tag, to in zip(tags, numbers)
         ]
         tag = self.add(INDEX, makers, key=tuple(zip(tags, map(tuple, numbers))))
         builders = self._option_builders(members, values)
@@ -131,7 +132,7 @@ class Merge(StorageMerge):
                 return builders[kept[0]](arrival) if kept else DEAD
             to = tuple(kept.index(k) if k in kept else 0 for k in range(len(members)))
             if (tag, to) not in arrival.made:
-                arrival.made[tag, to] = renumbered(arrival.nodes[tag.number], to)
+                arrival.made[tag, to] = rows.renumbered(arrival.nodes[tag.number], to)
             return Choice(arrival.made[tag, to], tuple(builders[k](arrival) for k in kept))
 
         return choice
@@ -324,14 +325,6 @@ class Merge(StorageMerge):
         blanks = [None if n is None else (n, *some[0].shape[1:]) for n in lengths]
         shape = self.shape([node.shape if node else blank for node, blank in zip(nodes, blanks)])
         return self.add(some[0].dtype, [node and (lambda node=node: node) for node in nodes], shape)
-
-
-def renumbered(tag: Node | None, numbers: Sequence[int]) -> Node:
-    """`numbers[tag]`."""
-    if tag is not None and list(numbers) == list(range(len(numbers))):
-        return tag
-    constants = {number: build.full(number, (), INDEX) for number in numbers}
-    return rows.pick(tag, [constants[number] for number in numbers])  # type: ignore[arg-type]
 
 
 def _options(value: Any) -> tuple[Any, ...]:

@@ -12,8 +12,8 @@ import numpy as np
 
 from irjit.frontend import host, lowering, rows
 from irjit.frontend.errors import NeedsValue, Unsupported, all_of, any_of, equal, negated
+from irjit.frontend.kinds import class_attribute, is_library
 from irjit.frontend.numpy.python_numbers import from_condition
-from irjit.frontend.outside import class_attribute, is_library
 from irjit.frontend.python import choices, containers, iteration, prelude, text
 from irjit.frontend.tracer import PythonScalar, Traced, Tracer
 from irjit.frontend.values import (

@@ -1,0 +1,66 @@
+"""Where arrays are kept apart: making one array of the options that nothing else refers to.
+
+Otherwise a name that is rebound on some trips would gain an option with each pass over the loop.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from typing import Any
+
+from irjit.frontend.python.slots import Side
+from irjit.frontend.rows import renumbered
+from irjit.frontend.state import State, Variable, own_attributes, root
+from irjit.frontend.tracer import Tracer, from_node
+from irjit.frontend.values import Choice, walk
+from irjit.ir import build, elementwise as ew
+from irjit.ir.graph import Node
+
+
+def join_unshared(side: Side, state: State, start: int) -> None:
+    def fields(instance: Any) -> Any:
+        is_object = state.find(instance) and not isinstance(instance, set)
+        return own_attributes(instance).values() if is_object else ()
+
+    held = (x for value in side.written.values() for x in walk(value, fields))
+    uses = Counter(root(x.cell) for x in held if type(x) is Tracer)
+
+    def is_unshared(option: Any) -> bool:
+        if type(option) is not Tracer or option.window.whole_axes is None:
+            return False
+        return uses[option.cell] == 1 and state.storage(option.cell).birth > start
+
+    for location, value in side.written.items():
+        if type(location) is Variable and type(value) is Choice:
+            free = [k for k, option in enumerate(value.options) if is_unshared(option)]
+            alike = [k for k in free if _form(value.options[k]) == _form(value.options[free[0]])]
+            if len(alike) > 1:
+                with side.graph:
+                    side.written[location] = _joined(value, alike, state)
+
+
+def _form(array: Tracer) -> Any:
+    return array.dtype, array.window.whole_axes, array.writeable
+
+
+def _joined(choice: Choice, alike: list[int], state: State) -> Any:
+    def chosen(numbers: list[int]) -> list[Node]:
+        first, *others = numbers
+        value = choice.options[first].cell.value
+        if not others:
+            return [value]
+        rest = functools.partial(chosen, others)
+        return list(build.cond(ew.EQ(choice.tag, first), lambda: [value], rest))
+
+    model = choice.options[alike[0]]
+    array = from_node(chosen(alike)[0], "array", model.window.whole_axes)
+    array.writeable, storage = model.writeable, state.storage(array.cell)
+    for source in (state.storage(choice.options[k].cell) for k in alike):
+        storage.sites |= source.sites
+        for alias in source.aliases:
+            storage.may_alias(alias)
+    kept = [k for k in range(len(choice.options)) if k not in alike[1:]]
+    numbers = [kept.index(alike[0] if k in alike else k) for k in range(len(choice.options))]
+    options = tuple(array if k == alike[0] else choice.options[k] for k in kept)
+    return Choice(renumbered(choice.tag, numbers), options) if len(kept) > 1 else array

@@ -13,11 +13,11 @@ import numpy as np
 import scipy.linalg
 import scipy.signal
 import scipy.special
-import scipy.stats  # noqa: F401  (importing a package brings its lowerings into the table)
+import scipy.stats
 
 from irjit.frontend import lowering, pytree
 from irjit.frontend.tracer import Traced, from_node
-from irjit.ir import ops, ordering
+from irjit.ir import ops, ordering, selection
 from irjit.ir.graph import Graph
 from irjit.ir.source import TraceError
 from irjit.ir.types import ArrayType
@@ -44,8 +44,9 @@ Forms that are host calls: a ufunc's `signature=`; `unique`, `searchsorted`, `me
 weights; `insert` at several places; `view` as a dtype of another width; `round(x, n)` of a Python
 float; `pow` with a modulus.
 
-Where NumPy leaves an order open, irjit sorts: `partition`, `argpartition` and `unique_values`
-give sorted results, at the cost of a sort.
+Where NumPy leaves an order open, irjit's may differ. `unique_values` sorts. `partition` and
+`argpartition` about one position call NumPy's own vectorised selection, for 32-bit and 64-bit
+numbers on x86 builds that export it; otherwise, and on the GPU, they sort.
 An array's `.base`, `.flags` and `np.shares_memory` are refused.
 
 `irjit.top_k(x, k, axis=-1)` gives the `k` largest entries, largest first, and their indices.
@@ -64,6 +65,13 @@ TOPICS = {
     "Python's numbers": "python_math operators",
 }
 HIDDEN = {"_unknowable", "_operate", "_operate_in_place", "getitem", "setitem"}
+GPU_KERNELS = {
+    ordering.SORT,
+    ordering.ARGSORT,
+    selection.PARTITION,
+    selection.ARGPARTITION,
+    selection.TRUE_POSITIONS,
+}
 
 N = 12  # too large for linear algebra to be written out
 MATRIX, VECTOR, CUBE, REAL = (ArrayType(np.dtype(float), (N,) * rank) for rank in (2, 1, 3, 0))
@@ -91,6 +99,7 @@ SPECIAL = {
     np.apply_along_axis: (np.sum, 0, MATRIX),
     np.fromfunction: (np.add, (2, 2)),
     np.piecewise: (VECTOR, [FLAGS], [np.sin]),
+    scipy.stats.multivariate_normal.logpdf: (VECTOR, VECTOR, MATRIX),
     np.arange: (REAL, REAL),
     np.bincount: (INTS, VECTOR),
     np.choose: (INTS, MATRIX),
@@ -142,7 +151,7 @@ def columns(function):
         except Exception:
             continue
         routines = {node.op for node in graph.walk() if isinstance(node.op, ops.Extern)}
-        gpu = "library" if routines - {ordering.SORT, ordering.ARGSORT} else "kernel"
+        gpu = "library" if routines - GPU_KERNELS else "kernel"
         found.append((gradient(graph), gpu))
         if found[-1][0] != "-" or len(found) == 3:
             break

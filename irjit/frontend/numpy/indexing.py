@@ -16,6 +16,7 @@ from irjit.frontend.numpy.broadcasting import common_shape, fitted, stretched
 from irjit.frontend.numpy.convert import (
     asarray,
     conformed,
+    iteration_order,
     node_as,
     operand,
     python_type,
@@ -25,7 +26,14 @@ from irjit.frontend.numpy.convert import (
     value_bounds,
 )
 from irjit.frontend.sharing import shared
-from irjit.frontend.tracer import NumpyScalar, PythonScalar, Traced, Tracer, from_node
+from irjit.frontend.tracer import (
+    NumpyScalar,
+    PythonScalar,
+    Traced,
+    Tracer,
+    laid_out,
+    nominal,
+)
 from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node, Op
 from irjit.ir.index_map import IndexMap, contiguous_strides
@@ -286,11 +294,26 @@ def getitem(x: Any, key: Any) -> Any:
     found = locate(asarray(x), key)
     if not found.arrays:
         return NumpyScalar(snapshot(found.view.node)) if found.is_element else found.view
+    # NumPy keeps the axes that remain in their order in memory.
+    source, count = found.leading, len(found.axes)
+    strides = [abs(nominal(stride)) for stride in source.window.strides]
+    inner = sorted(range(count, source.ndim), key=lambda k: -strides[k])
+    rows = source.transposed([*range(count), *inner]).node
     if found.only_mask:
-        result = masks.select(found.leading.node, found.only_mask)
+        result = masks.select(rows, found.only_mask)
     else:
-        result = from_node(ops.GATHER(found.leading.node, *found.indices()))
-    return result.transposed(found.result_axes(result.ndim))
+        picked = ops.GATHER(rows, *found.indices())
+        result = laid_out(picked, range(picked.ndim) if inner else _index_order(key, picked.ndim))
+    rank = result.ndim - len(inner)
+    restored = [*range(rank), *(rank + inner.index(k) for k in range(count, source.ndim))]
+    return result.transposed([restored[k] for k in found.result_axes(result.ndim)])
+
+
+def _index_order(key: Any, rank: int) -> tuple[int, ...]:
+    """Single elements are laid out like the arrays that index them."""
+    parts = key if isinstance(key, tuple) else (key,)
+    arrays = [asarray(x) for x in parts if isinstance(x, (Tracer, np.ndarray))]
+    return iteration_order([x for x in arrays if x.dtype.kind != "b"], rank)
 
 
 @lowers(operator.setitem, own_errors=True)

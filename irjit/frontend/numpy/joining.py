@@ -19,6 +19,7 @@ from irjit.frontend.numpy.convert import (
     fresh,
     items,
     iteration_order,
+    layout,
     need,
     node_as,
     not_too_big,
@@ -195,14 +196,18 @@ def along(axis: int, key: Any) -> tuple[Any, ...]:
 @lowers(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Tracer:
     a, axis = flat_unless(arr, axis)
+    order = layout(a, "A")
     if isinstance(obj, slice) or np.ndim(operand(obj)):
         keep = np.ones_like(counting(a.sizes[axis]), bool)
         keep[obj] = False
-        return np.take(a, np.flatnonzero(keep), axis)
+        kept = a[along(axis, np.flatnonzero(keep))]
+        is_one = not isinstance(obj, slice) and asarray(obj).type.size == 1
+        is_copied = isinstance(obj, slice) or (is_one and asarray(obj).dtype.kind in "iu")
+        return laid_out(kept.node, order) if is_copied else kept
     need(common_dtype(operand(obj)).kind in "iu")
     position = counting(a.sizes[axis])[obj]
     index = counting(sizes.maximum(a.sizes[axis] - 1, 0))
-    return np.take(a, index + (index >= position), axis)
+    return laid_out(np.take(a, index + (index >= position), axis).node, order)
 
 
 @lowers(np.insert)
@@ -216,7 +221,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Tracer:
     new = np.moveaxis(new[(*[None] * (a.ndim - new.ndim), ...)], 0, axis)
     middle = asarray(fitted(new.node, replaced(a.sizes, axis, new.sizes[axis])))
     before, after = a[along(axis, slice(position))], a[along(axis, slice(position, None))]
-    return concatenate([before, middle, after], axis)
+    return laid_out(concatenate([before, middle, after], axis).node, layout(a, "A"))
 
 
 @lowers(np.array_split)

@@ -17,8 +17,9 @@ from irjit.frontend.sharing import shared
 from irjit.frontend.tracer import Tracer, from_node
 from irjit.ir import build, elementwise as ew, ops
 from irjit.ir.graph import Node
+from irjit.ir.selection import TRUE_POSITIONS
 from irjit.ir.sizes import Size
-from irjit.ir.types import INDEX, ArrayType
+from irjit.ir.types import INDEX
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +56,7 @@ def _true_positions(mask: Node) -> Node:
         return build.const(np.flatnonzero(known), INDEX)
     marks = build.cast(flat(mask), INDEX)
     count = ops.ASSUME(build.reduce(marks, [0], ew.ADD), bounds=(0, mask.type.size)).dim
-    # Every element is written, with no branch to mispredict. The last in each slot is a true one.
-    slots = ops.CUMULATIVE(marks, axis=0, combine=ew.ADD) - marks
-    blank = ops.EMPTY(type=ArrayType(INDEX, (count,)))
-    return ops.SCATTER(blank, build.iota(marks.shape, 0), slots, combine=None)
+    return TRUE_POSITIONS(flat(mask), count=count).results[0]
 
 
 def select(whole: Node, selection: Selection) -> Tracer:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from irjit.frontend.errors import all_of, any_of, at_most, check, equal
+import irjit.transforms.selection_rules  # noqa: F401
+from irjit.frontend.errors import all_of, any_of, at_most, check, equal, presume
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.broadcasting import common_shape, stretched
 from irjit.frontend.numpy.convert import (
@@ -26,16 +27,18 @@ from irjit.frontend.numpy.convert import (
     to_size,
     widened,
 )
+from irjit.frontend.numpy.emptiness import unless_empty
 from irjit.frontend.numpy.formulas import isnan
 from irjit.frontend.numpy.joining import flat_unless
 from irjit.frontend.numpy.on_tracers import np
-from irjit.frontend.tracer import Tracer, from_node, laid_out
-from irjit.ir import build, elementwise as ew, ops, ordering, sizes
+from irjit.frontend.tracer import Tracer, from_node, laid_out, nominal
+from irjit.ir import build, elementwise as ew, ops, ordering, selection, sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Dim
 from irjit.ir.types import FLOAT64, INDEX
 
 _FEW = 16  # Up to here, comparing with every element beats a binary search.
+_SHORT_ROW = 64  # Up to here, sorting is as quick as selecting.
 # Hyndman and Fan's alpha and beta for each way to interpolate between order statistics.
 _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),
@@ -76,25 +79,36 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     return fresh(build.move_axis(order, -1, axis))
 
 
-def _partitioned(full_sort: Any, a: Any, kth: Any, axis: Any = -1) -> Tracer:
-    """A sorted array is partitioned about every position."""
-    a, axis = flat_unless(a, axis)
-    for k in map(to_size, items(kth)):
-        n = a.sizes[axis]
+def _partitioned(op: ops.Extern, a: Tracer, kth: Any, axis: int) -> Node:
+    n, places = a.sizes[axis], [to_size(k) for k in items(kth)]
+    for k in places:
         inside = all_of(at_most(-n, k), at_most(k + 1, n))
         check(
             any_of(equal(a.type.size, 0), inside), ValueError, "kth(={}) out of bounds ({})", k, n
         )
-    return full_sort(a, axis)
+    if len(places) == 1:
+        given = build.size_value(places[0])
+        (rows,) = op(_last(a, axis), ew.SELECT(given < 0, given + n, given)).results
+    else:
+        (rows,) = selection.by_sorting(op, _last(a, axis))
+    return build.move_axis(rows, -1, axis)
 
 
-lowers(np.partition)(functools.partial(_partitioned, sort))
-lowers(np.argpartition, np.ndarray.argpartition)(functools.partial(_partitioned, argsort))
+@lowers(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1) -> Tracer:
+    a, axis = flat_unless(a, axis)
+    return laid_out(_partitioned(selection.PARTITION, a, kth, axis), layout(a, "K"))
+
+
+@lowers(np.argpartition, np.ndarray.argpartition)
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Tracer:
+    a, axis = flat_unless(a, axis)
+    return fresh(_partitioned(selection.ARGPARTITION, a, kth, axis))
 
 
 @lowers(np.ndarray.partition)
 def partition_in_place(a: Tracer, kth: Any, axis: Any = -1) -> None:
-    a[...] = _partitioned(sort, a, kth, to_axis(axis, a.ndim))
+    a[...] = partition(a, kth, to_axis(axis, a.ndim))
 
 
 @lowers(np.lexsort)
@@ -166,39 +180,61 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return np.where(rises, found, edges.size - found)[()]
 
 
-def _sorted_rows(a: Tracer, axes: tuple[int, ...]) -> Tracer:
-    """The reduced axes merged into the last, and sorted."""
+def _as_rows(a: Tracer, axes: tuple[int, ...]) -> Tracer:
+    """The reduced axes merged into the last."""
     others = [k for k in range(a.ndim) if k not in axes]
     shape = (*(a.sizes[k] for k in others), sizes.product(a.sizes[k] for k in axes))
-    return from_node(ordering.sort(build.reshape(a.transposed([*others, *axes]).node, shape)))
+    return from_node(build.reshape(a.transposed([*others, *axes]).node, shape))
 
 
 def _ranked(rows: Tracer, rank: Any) -> Any:
     """Element `rank` of each row. Leading axes of `rank` come first in the result."""
     if python_type(rank):
         return rows[..., rank][()]
-    shape = common_shape(rank.sizes, rows.sizes[:-1])
+    shape = common_shape(asarray(rank).sizes, rows.sizes[:-1])
     own = [build.iota(shape, k) for k in range(len(shape) - rows.ndim + 1, len(shape))]
     return fresh(ops.GATHER(rows.node, *own, stretched(node_as(rank, INDEX), shape)))
+
+
+def _neighbours(rows: Tracer, rank: Any, count: Any) -> tuple[Any, Any]:
+    """Of each row's `count` least elements, the one of this rank and the next, if there is one."""
+    following = np.minimum(rank + 1, count - 1)
+    if asarray(rank).type.size != 1 or nominal(rows.sizes[-1]) <= _SHORT_ROW:
+        rows = from_node(ordering.sort(rows.node))
+        return _ranked(rows, rank), _ranked(rows, np.maximum(following, 0))
+    kth = build.reshape(node_as(rank, INDEX), ())
+    (node,) = selection.PARTITION(rows.node, kth).results
+    is_later = build.iota(node.shape, node.ndim - 1) > build.broadcast(kth, node.shape)
+    later = ew.SELECT(is_later & ~isnan(node), node, ew.MINIMUM.identity(node.dtype))  # type: ignore[misc]
+    low, least = _ranked(from_node(node), rank), build.reduce(later, [node.ndim - 1], ew.MINIMUM)
+    return low, np.where(following > rank, fresh(least), low)
 
 
 def _order_statistic(
     statistic: Any, skips_nan: bool, a: Tracer, axis: Any, out: Any, keepdims: bool
 ) -> Any:
-    """`statistic(rows, count)`, where `count` elements at the front of each sorted row count."""
+    """`statistic(rows, count)`, where only the `count` least elements of each row matter."""
     need(a.dtype.kind in "iuf")
     axes = to_axes(axis, a.ndim)
-    rows = _sorted_rows(a, axes)
+    rows = _as_rows(a, axes)
     if skips_nan and a.dtype.kind == "f":
         result = statistic(rows, np.maximum(np.sum(~np.isnan(rows), -1), 1))
     else:
         result = statistic(rows, rows.shape[-1])
         if a.dtype.kind == "f":
-            result = np.where(np.any(np.isnan(rows[..., -1:]), -1), np.nan, result)
+            result = np.where(np.any(np.isnan(rows), -1), np.nan, result)
     result = asarray(result)
     if keepdims:
         result = result[(..., *(None if k in axes else slice(None) for k in range(a.ndim)))]
     return deliver(as_scalar_if_0d(result), out, "unsafe")
+
+
+def _never_empty(rows: Tracer) -> Tracer:
+    """Rows that may have no elements get one more, which sorts last."""
+    if sizes.known_lt(0, rows.sizes[-1]):
+        return rows
+    last = np.nan if rows.dtype.kind == "f" else np.iinfo(rows.dtype).max
+    return np.concatenate([rows, np.full_like(rows, last, shape=(*rows.shape[:-1], 1))], -1)
 
 
 def _median(
@@ -213,13 +249,10 @@ def _median(
     dtype = inexact(a.dtype)
 
     def middle(rows: Tracer, count: Any) -> Any:
-        if not sizes.known_lt(0, rows.sizes[-1]):  # the median of nothing is NaN
-            filler = np.full_like(rows, np.nan, dtype, shape=(*rows.shape[:-1], 1))
-            rows = np.concatenate([rows, filler], -1)
-        low, high = (
-            _ranked(rows, k).astype(widened(dtype)) for k in (abs(count - 1) // 2, count // 2)
-        )
-        return np.where(count % 2 == 1, high, (low + high) / 2).astype(dtype)
+        pair = _neighbours(_never_empty(rows), abs(count - 1) // 2, count)
+        low, high = (x.astype(widened(dtype)) for x in pair)
+        median = np.where(count % 2 == 1, low, (low + high) / 2).astype(dtype)
+        return median if sizes.known_lt(0, rows.sizes[-1]) else np.where(count, median, np.nan)
 
     return _order_statistic(middle, skips_nan, a, axis, out, keepdims)
 
@@ -247,25 +280,30 @@ def _quantile(
     message = f"{'Quantiles' if scale == 1 else 'Percentiles'} must be in the range [0, {scale}]"
     check(np.all((shares >= 0) & (shares <= 1)).node, ValueError, message, guard=False)
 
+    skips_nan = function.__name__.startswith("nan")
+
     def interpolated(rows: Tracer, count: Any) -> Any:
-        check(
-            at_most(1, rows.sizes[-1]),
-            IndexError,
-            "index -1 is out of bounds for axis 0 with size 0",
-        )
+        if skips_nan:
+            rows = _never_empty(rows)
+        message = "index -1 is out of bounds for axis 0 with size 0"
+        check(at_most(1, rows.sizes[-1]), IndexError, message)
         share = asarray(shares)[(..., *[None] * (rows.ndim - 1))]
         place = np.clip(_place(share, count, method), 0, count - 1)
         if method in (*_ROUNDINGS, "inverted_cdf"):
-            return _ranked(rows, place)
+            return _neighbours(rows, place, count)[0]
         below = np.floor(place)
-        low, high = _ranked(rows, below), _ranked(rows, np.minimum(below + 1, count - 1))
+        low, high = _neighbours(rows, below, count)
         part = (place - below).astype(dtype)
         gap = np.subtract(high, low, dtype=inexact(rows.dtype))
         return np.where(part < 0.5, low + gap * part, high - gap * (1 - part))
 
-    return _order_statistic(
-        interpolated, function.__name__.startswith("nan"), a, axis, out, keepdims
-    )
+    if skips_nan and out is not None:
+        need(a.type.size != 0)
+        presume(at_most(1, a.type.size), a.sizes, "the result for an empty array")
+    result = _order_statistic(interpolated, skips_nan, a, axis, out, keepdims)
+    if not skips_nan or out is not None:
+        return result
+    return unless_empty(a.type.size, result, lambda: np.nanmean(a, axis, keepdims=keepdims))
 
 
 def _place(share: Any, count: Any, method: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import string
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from irjit.frontend.numpy.convert import (
     flat,
     fresh,
     items,
+    layout,
     need,
     same_size,
     to_axes,
@@ -26,7 +28,7 @@ from irjit.frontend.numpy.convert import (
     widened,
 )
 from irjit.frontend.numpy.on_tracers import np
-from irjit.frontend.tracer import Tracer, concrete, nominal
+from irjit.frontend.tracer import Tracer, concrete, laid_out, nominal
 from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap
@@ -34,6 +36,7 @@ from irjit.ir.sizes import Size
 from irjit.ir.types import BOOL, FLOAT32, DType
 
 Labels = Sequence[Hashable]
+_MOST_LOOPS = 16  # nested loops of two trips that are quick to run
 _FEW_ROWS = 64
 _CORE_MISMATCH = (
     "matmul: Input operand 1 has a mismatch in its core dimension 0, with gufunc signature "
@@ -190,7 +193,7 @@ def _subscripts(text: str) -> list[Any]:
 
 @lowers(np.einsum)
 def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
-    """`optimize` only asks for a good order, which is always sought."""
+    """A good order is always sought, so `optimize` shows only in the result's layout."""
     if isinstance(args[0], str):
         given, arrow, wanted = args[0].replace(" ", "").partition("->")
         arrays, inputs = args[1:], [_subscripts(part) for part in given.split(",")]
@@ -213,7 +216,35 @@ def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False
     dtype = None if dtype is None else to_dtype(dtype)
     need(dtype is None or np.can_cast(common_dtype(*operands), dtype))
     inputs, output = list(map(expanded, inputs, spans)), expanded(output, max(spans))
-    return deliver(contract(operands, inputs, output, dtype=dtype, broadcasts=True), out, "safe")
+    result = contract(operands, inputs, output, dtype=dtype, broadcasts=True)
+    if out is None and result.ndim > 1 and result.cell is not operands[0].cell:
+        result = laid_out(result.node, _einsum_layout(operands, inputs, output, optimize))
+    return deliver(result, out, "safe")
+
+
+def _einsum_layout(
+    operands: Sequence[Tracer], inputs: Sequence[Labels], output: Labels, optimize: Any
+) -> list[int]:
+    """The result's axes, outermost first, as NumPy lays them out for tiny arrays like these."""
+    labels = sorted({label for own in inputs for label in own}, key=lambda x: (type(x) is str, x))
+    numbered = [[labels.index(label) for label in own] for own in (*inputs, output)]
+
+    def arguments(stand_in: Any) -> list[Any]:
+        pairs = zip(map(stand_in, operands), numbered)
+        return [*itertools.chain(*pairs), numbered[-1]]
+
+    if optimize or len(labels) > _MOST_LOOPS:  # The order of contraction depends on the sizes.
+        life_sized = arguments(lambda x: np.broadcast_to(0.0, [nominal(n) for n in x.sizes]))
+        optimize = np.einsum_path(*life_sized, optimize=concrete(optimize or True, "a path"))[0]
+    strides = np.einsum(*arguments(_miniature), optimize=optimize).strides
+    return sorted(range(len(output)), key=lambda k: -strides[k])
+
+
+def _miniature(x: Tracer) -> Any:
+    """Zeros with at most two along each axis, whose strides rank as those of `x` do."""
+    shape, order = [1 if n == 1 else 2 for n in x.sizes], layout(x, "K")
+    stored = [1 if x.window.strides[k] == 0 else shape[k] for k in order]
+    return np.broadcast_to(np.zeros(stored).transpose(np.argsort(order)), shape)
 
 
 @lowers(np.tensordot)

@@ -25,6 +25,7 @@ from irjit.frontend.numpy.convert import (
     shape_of,
     to_size,
 )
+from irjit.frontend.numpy.emptiness import unless_empty
 from irjit.frontend.numpy.formulas import isfinite, isinf, isnan
 from irjit.frontend.numpy.operators import to_bool
 from irjit.frontend.numpy.python_numbers import from_int
@@ -277,7 +278,8 @@ lowers(min, own_errors=True)(functools.partial(_best, operator.lt, "min"))
 def _fold(ufunc: np.ufunc, combine: Any, iterable: Any, start: Any) -> Any:
     if not isinstance(iterable, Tracer) or iterable.sizes[:1] in ((), (0,)):
         return functools.reduce(combine, iterable, start)
-    return combine(start, ufunc.reduce(iterable, 0, common_dtype(iterable, operand(start))))
+    total = ufunc.reduce(iterable, 0, common_dtype(iterable, operand(start)))
+    return unless_empty(iterable.sizes[0], combine(start, total), lambda: start)
 
 
 lowers(sum, own_errors=True)(

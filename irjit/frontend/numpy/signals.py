@@ -155,6 +155,8 @@ def interp(
     from_right = slope * (at - ops.GATHER(knots, segment + 1)) + y1
     rescued = ew.SELECT(ew.EQ(at, x0) | ew.EQ(y0, y1), y0, from_right)
     inside = ew.SELECT(isnan(at), at, ew.SELECT(isnan(line), rescued, line))
+    if not sizes.known_lt(1, knots.shape[0]):  # A lone knot's value answers even for NaN.
+        inside = ew.SELECT(build.size_value(knots.shape[0]) > 1, inside, y0)
     low, high = (
         node_as(fp[k] if end is None else end, FLOAT64) for k, end in ((0, left), (-1, right))
     )

@@ -10,12 +10,14 @@ from typing import Any
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy import ufuncs
 from irjit.frontend.numpy.convert import asarray, common_dtype, inexact, need, operand, to_axes
+from irjit.frontend.numpy.emptiness import fails_if_empty
 from irjit.frontend.numpy.formulas import Formula, in_double, isfinite, isnan
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.reductions import over_axes
-from irjit.frontend.tracer import Tracer
-from irjit.ir import build, elementwise as ew
+from irjit.frontend.tracer import Tracer, concrete
+from irjit.ir import build, elementwise as ew, sizes
 from irjit.ir.graph import Node
+from irjit.ir.sizes import Size
 from irjit.transforms import smooth
 
 _ROOT_HALF = math.sqrt(0.5)
@@ -106,6 +108,11 @@ def _peak(x: Tracer, axis: Any) -> Any:
     return over_axes(x, to_axes(axis, x.ndim), True, smooth.peak)
 
 
+def _fails_if_empty(name: str, x: Tracer, axis: Any, size: Size) -> None:
+    function, axis = getattr(sys.modules["scipy.special"], name), concrete(axis, "an axis")
+    fails_if_empty(size, lambda: function(np.zeros((0,) * x.ndim), axis))
+
+
 @lowers("scipy.special.softplus")
 def softplus(x: Any) -> Any:
     return np.logaddexp(0, asarray(x))
@@ -116,6 +123,7 @@ def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     x = np.atleast_1d(_floats(a))
+    _fails_if_empty("logsumexp", x, axis, x.type.size)
     if b is None and not return_sign:
         return over_axes(x, to_axes(axis, x.ndim), keepdims, smooth.logsumexp)
     weights = asarray(
@@ -125,7 +133,9 @@ def logsumexp(
     peak = _peak(x, axis)
     total = np.sum(weights * np.exp(x - peak), axis, keepdims=keepdims)
     result = np.log(abs(total) if return_sign else total) + np.reshape(peak, total.shape)
-    return (result, np.sign(total)) if return_sign else result
+    if not return_sign:
+        return result
+    return result, np.where(x.size == 0, -1, np.sign(total))[()]
 
 
 @lowers("scipy.special.softmax")
@@ -139,5 +149,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 @lowers("scipy.special.log_softmax")
 def log_softmax(x: Any, axis: Any = None) -> Any:
     x = _floats(x)
+    reduced = sizes.product(x.sizes[k] for k in to_axes(axis, x.ndim))
+    _fails_if_empty("log_softmax", x, axis, reduced)
     shifted = x - _peak(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from irjit.frontend.errors import check
+from irjit.frontend.errors import at_most, check
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import (
     asarray,
@@ -120,6 +120,7 @@ def average(
     a = asarray(a)
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
+        check(at_most(1, result.type.size), ZeroDivisionError, "division by zero")
         scale = asarray(_count(a, axis, keepdims, True), result.dtype)
     else:
         weights = asarray(weights)

@@ -23,6 +23,7 @@ from irjit.frontend.numpy.convert import (
     value_bounds,
 )
 from irjit.frontend.numpy.creation import counting, linspace
+from irjit.frontend.numpy.emptiness import unless_empty
 from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.numpy.ordering import insertion_points
 from irjit.frontend.tracer import Tracer, from_size
@@ -112,7 +113,7 @@ def isin(
         place = insertion_points(table, values, right=False)
         padded = build.concat([table, build.full(0, (1,), dtype)])
         found = fresh(ew.EQ(ops.GATHER(padded, place), values) & (place < count))
-    return asarray(~found if invert else found)
+    return fresh((~found if invert else found).node, "array")
 
 
 lowers(np.union1d)(lambda ar1, ar2: unique(np.concatenate([asarray(ar1), asarray(ar2)], None)))
@@ -154,10 +155,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tracer:
         message = "'list' argument must have no negative elements"
         check(build.reduce(bins, [0], ew.MINIMUM) >= 0, ValueError, message, guard=False)
     bounds = value_bounds(labels.node)
-    if bounds and sizes.known_lt(bounds[1], least):
-        return _tally(bins, least, amounts)
-    needed = ew.MAXIMUM(build.reduce(bins, [0], ew.MAXIMUM) + 1, least)
-    return _tally(bins, to_length(fresh(needed)), amounts)
+    length = least
+    if not (bounds and sizes.known_lt(bounds[1], least)):
+        length = to_length(fresh(ew.MAXIMUM(build.reduce(bins, [0], ew.MAXIMUM) + 1, least)))
+    totals = _tally(bins, length, amounts)
+    if weights is None:
+        return totals
+    return unless_empty(bins.shape[0], totals, lambda: fresh(build.full(0, (length,), INDEX)))
 
 
 def _even_edges(a: Tracer, count: Size, range: Any) -> Tracer:

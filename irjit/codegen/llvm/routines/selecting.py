@@ -76,12 +76,14 @@ def _partition(host: HostEmitter, step: CallExtern) -> None:
                 if select:
                     f.call(symbol, None, *data, length, lesser(greater(kth, 0), length - 1))
                 else:
-                    status.set(status.get() | f.call(symbol, INT32, *data, length, f.const(0, POINTER)))
+                    status.set(
+                        status.get() | f.call(symbol, INT32, *data, length, f.const(0, POINTER))
+                    )
         return status.get()
 
-    x, out = arrays_of(host, step)
-    kth, work = host.size(step.node.attrs["kth"]), x.shape[-1] * _CYCLES_PER_SELECTED
-    in_chunks(host, [x, out, kth], x.elements(0, -1), work, partition_rows)
+    x, kth, out = arrays_of(host, step)
+    given: list[Dense | Value] = [x, out, host.function.load(kth.pointer, INDEX)]
+    in_chunks(host, given, x.elements(0, -1), x.shape[-1] * _CYCLES_PER_SELECTED, partition_rows)
 
 
 def _prepared(keys: Dense, out: Dense, indirect: bool) -> list[Value]:

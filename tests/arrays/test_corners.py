@@ -1,0 +1,63 @@
+"""Where NumPy's outcome turns on an input being empty, or on its layout in memory."""
+
+import numpy as np
+import pytest
+import scipy.special as sp
+from arrays.against_numpy import agrees, assert_same, nan, noise, outcome, table
+from reference import reference_jit
+
+import irjit
+
+ON_A_PREFIX = [
+    lambda x, n: (sum(x[:n, 0]), sum(x[:n, 0], 0.5), sum(x[:n, 0] > 0) + 1),
+    lambda x, n: np.bincount((x[:n, 0] > 0).astype(int), x[:n, 1], minlength=3),
+    lambda x, n: np.nanquantile(x[:n], [0.2, 0.7], axis=0),
+    lambda x, n: (np.nanpercentile(x[:n], 30), np.nanquantile(x[:n], [0.5], 1, keepdims=True)),
+    lambda x, n: (np.median(x[:n].astype(int), 0), np.nanmedian(x[:n].astype("f4"), 0)),
+    lambda x, n: sp.logsumexp(x[:n], 0, return_sign=True),
+    lambda x, n: sp.logsumexp(x[:n]),
+    lambda x, n: sp.log_softmax(x[:n], 0),
+    lambda x, n: sp.log_softmax(x[:n], 1),
+    lambda x, n: np.average(x[:n], 1),
+    lambda x, n: np.interp([nan, -9, 9], np.arange(n + 1), x[: n + 1, 0], 7, 8),
+]
+
+
+@pytest.mark.parametrize("n", [0, 2, np.int64(0), np.int64(2)], ids=repr)
+@table(*ON_A_PREFIX)
+def test_an_input_that_may_be_empty(function, n):
+    agrees(function, noise(4, 3), n)
+
+
+@table(*ON_A_PREFIX[:3])
+def test_one_compiled_version_gives_both_types(function):
+    jitted, x = irjit.jit(function), noise(4, 3)
+    for n in np.array([3, 0, 1]):
+        assert_same(jitted(x, n), outcome(function, [x, n]))
+
+
+def test_sum_of_a_selection_under_transforms():
+    x = noise(4, 3) - [[0], [0], [0], [9]]
+    assert_same(irjit.grad(lambda v: sum(v[v > 0]) * 2.0)(x[0]), 2.0 * (x[0] > 0))
+    assert_same(irjit.vmap(lambda v: sum(v[v > 0]))(x), np.maximum(x, 0).sum(1))
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0), (1, 0, 2), (1, 2, 0)], ids=str)
+@table(
+    lambda x: (np.delete(x, 1, 0), np.delete(x, slice(1, 2), 1), np.delete(x, [1], 2)),
+    lambda x: (np.delete(x, [0, 2], 0), np.delete(x, [0, 2], 1), np.delete(x, [0, 2], 2)),
+    lambda x: (x[[0, 2]], x[:, [1, 0]], x[x[:, 0, 0] > 0], x[0, 0][(x > 0).astype(int)]),
+    lambda x: (np.insert(x, 1, 0.5, 1), np.partition(x, 1, 1), np.argpartition(x, 1, 0)),
+    lambda x: (np.isin(x, [1.0, 2.0]), np.isin(x, np.arange(99.0), invert=True)),
+    lambda x: (np.einsum("ijk->ki", x), np.einsum("ijk,ijk->ijk", x, x)),
+    lambda x: (np.einsum("ijk,ljk->il", x, x), np.einsum("...k,...l->...lk", x, x)),
+    lambda x: (np.einsum("ijk,jk->kij", x, x[0]), np.einsum("ij,k->kji", x[..., 0], x[0, 0])),
+    lambda x: (
+        np.einsum("ijk,ljk->li", x, x, optimize=True),
+        np.einsum("ijk,ijl,l->kij", x, x, x[0, 0], optimize=True),
+    ),
+)
+def test_result_lies_in_memory_as_numpys_does(function, axes):
+    x = noise(4, 5, 6).transpose(axes)
+    in_memory_order = lambda x: [np.ravel(y, "K") for y in function(x)]
+    assert_same(reference_jit(in_memory_order)(x), in_memory_order(x))

@@ -111,7 +111,7 @@ def split(key: Array, num: Shape = 2) -> Array:
 
 
 @jit
-def fold_in(key: Array, data: int) -> Array:
+def fold_in(key: Array, data: Array) -> Array:
     """The key for one step or item: row `data` of `split(key, n)`."""
     return np.stack(_threefry(key, *_halves(data)))
 

@@ -13,7 +13,7 @@ from typing import Any
 from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Graph, Node, Op
 from irjit.ir.index_map import IndexMap
-from irjit.ir.sizes import Shape, Size
+from irjit.ir.sizes import Shape, Size, estimate
 from irjit.ir.types import ArrayType
 from irjit.transforms.rules import (
     MULTILINEAR,
@@ -66,8 +66,14 @@ def _expand(
     scales = (1, 1, 1, *stride, 1, *dilation)
     steps = tuple(tuple(s * scale for s in step) for step, scale in zip(unit.steps, scales))
     windows = build.view(x, IndexMap(shape, unit.offsets, steps))
-    terms = windows * build.expand(w, shape, [0, *spatial])
-    return build.reduce(terms, range(x.ndim, len(shape)), ew.ADD)
+    factors = windows, build.expand(w, shape, [0, *spatial])
+    summed = range(x.ndim, len(shape))
+    if estimate(sizes.product(extent)) >= estimate(sizes.product(taps)):
+        return build.reduce(ew.MUL(*factors), summed, ew.ADD)
+    # The gradient of filters: a long sum for a small result, whose channels make the best vector.
+    order = [*summed, 0, 1, *spatial, 2]
+    terms = ew.MUL(*(build.transpose(factor, order) for factor in factors))
+    return build.move_axis(build.reduce(terms, range(len(summed)), ew.ADD), -1, 2)
 
 
 def _reference(x: Any, w: Any, **geometry: Any) -> Any:

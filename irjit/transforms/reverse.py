@@ -193,14 +193,16 @@ def _is_transparent(node: Node) -> bool:
 
 def _linearize_checkpoint(reverse: Reverse, node: Node) -> tuple[Sequence[Node], Sweep]:
     body, sources = node.attrs["body"], reverse.sources(node)
-    again = CHECKPOINT(body=_pinned(reverse).body(body))
+    plain = Copier()
+    plain.copies = {x: reverse[x] for x in body.captures}
+    again = CHECKPOINT(body=plain.body(body))
 
     def sweep(seeds: Sequence[Tangent], cotangents: Cotangents) -> None:
         repeat = Reverse(body, reverse.active, reverse.transposing)
         repeat.repeated = reverse.repeated
         repeat.copies = {x: reverse[x] for x in body.captures}
-        # Through the barrier, or the passes would find the same values made earlier and keep them.
-        repeat.copies.update((x, _barrier(reverse[x])) for x in sources)
+        # From copies, or the passes would find the same values made earlier and keep those.
+        repeat.copies.update((x, ew.COPY(reverse[x])) for x in sources)
         repeat.inline(body)
         inner = repeat.cotangents()
         for source in sources:
@@ -212,17 +214,6 @@ def _linearize_checkpoint(reverse: Reverse, node: Node) -> tuple[Sequence[Node],
             cotangents.add(source, inner.take(source))
 
     return again.results, sweep
-
-
-def _pinned(reverse: Reverse) -> Copier:
-    """A plain copier that shares what `reverse` has copied."""
-    plain = Copier()
-    plain.copies = reverse.copies
-    return plain
-
-
-def _barrier(x: Node) -> Node:
-    return ew.COPY(x)
 
 
 def _linearize_custom(reverse: Reverse, node: Node) -> tuple[Sequence[Node], Sweep]:

@@ -21,7 +21,7 @@ from irjit.transforms.loop_builder import LoopBuilder
 from irjit.transforms.loop_sums import LoopSums
 from irjit.transforms.maps import retyped, swept
 from irjit.transforms.rules import Tangent, dense, is_zero
-from irjit.transforms.tape import Sweep, Tape, flattened
+from irjit.transforms.tape import Reader, Sweep, Tape, flattened
 
 if TYPE_CHECKING:
     from irjit.transforms.reverse import Reverse
@@ -87,7 +87,7 @@ def _stacked_outputs(loop: Node) -> list[int]:
 
 
 def _run_backward(
-    loop: LoopBuilder, tape: Tape, read: object, starts: Sequence[Node], carried: int
+    loop: LoopBuilder, tape: Tape, read: Reader, starts: Sequence[Node], carried: int
 ) -> list[Node]:
     """The final cotangents: first of `carried` carries, then of the captured values."""
     draft = tape.backward
@@ -101,7 +101,7 @@ def _run_backward(
             values[k] = loop.resizing_carry(starts[k])
     sums = LoopSums(loop)
     with loop.body:
-        results = tape.replay(read, values)  # type: ignore[arg-type]
+        results = tape.replay(read, values)
         for k in moving:
             loop.set(values[k], results[k])
         sums.move_out([values[k] for k in moving if k >= carried])

@@ -19,6 +19,8 @@ from irjit.transforms.rules import Tangent, is_zero
 
 # Adds a node's backward sweep: takes its results' cotangents, and adds to those of its inputs.
 Sweep: TypeAlias = Callable[[Sequence[Tangent], Cotangents], None]
+# Fetches a saved or given node, with its sizes in the terms of the copier.
+Reader: TypeAlias = Callable[[Copier, Node], Node]
 
 _CHEAP_COST = 5  # A division is still quicker than a trip through memory.
 _REARRANGING = {ops.VIEW, ops.RESHAPE, ops.CONCAT, ops.GATHER, ops.SIZE, ops.ASSUME}
@@ -64,8 +66,8 @@ class Tape:
         is_valid = all(sizes.known_le(0, n) for n in node.shape)
         return is_valid and not self._local(size_nodes(node.shape))
 
-    def replay(self, read: Callable[[Copier, Node], Node], seeds: Sequence[Node]) -> list[Node]:
-        """Add the backward half to the open graph. `read` fetches a saved or given node."""
+    def replay(self, read: Reader, seeds: Sequence[Node]) -> list[Node]:
+        """Add the backward half to the open graph."""
         copier = _WithoutZeros()
         saved = set(self.saved)
         for node in self.forward.nodes:

@@ -151,6 +151,12 @@ class Evaluator:
             return self.function.offset(base, self._polynomial(offset, point), array.dtype)
         key = base.ref, offset
         if key not in self._known:
+            # The part that the innermost loop leaves alone may have been emitted before it.
+            newest = max(sizes.variables(offset), key=lambda v: v.key, default=None)
+            older = sizes.split(offset, newest)[1] if newest else 0
+            start = self._known.get((base.ref, older))
+            if isinstance(start, Value):
+                base, offset = start, offset - older
             self._known[key] = self.function.offset(
                 base, self._polynomial(offset, point), array.dtype
             )

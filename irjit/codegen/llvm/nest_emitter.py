@@ -14,7 +14,7 @@ from irjit.codegen.folding import State
 from irjit.codegen.llvm import streams
 from irjit.codegen.llvm.machine import Machine
 from irjit.codegen.llvm.plans import Plan
-from irjit.codegen.loops import Axis, Fold, Scan, Scatter, Write
+from irjit.codegen.loops import Axis, Expr, Fold, Scan, Scatter, Write
 from irjit.ir import sizes
 from irjit.ir.sizes import Size
 
@@ -135,6 +135,8 @@ class NestEmitter:
             self._body(points)
             return
         axis = self.plan.loops[depth]
+        if self.nest.scalars and depth == len(self.plan.loops) - 1:
+            self._hoist_addresses([point.moved(axis, self.spans[axis].start) for point in points])
 
         def along_lanes(start: Size, lanes: int, active: int | Value) -> None:
             lane = Lane(lanes, active)
@@ -152,6 +154,14 @@ class NestEmitter:
             if rest:
                 with counting(self.evaluator, rest.count) as index:
                     jammed(rest.start + index, 1)
+
+    def _hoist_addresses(self, starts: Points) -> None:
+        """LLVM's few passes would leave the products of run-time strides inside the loop."""
+        for array, index in self.nest.accesses():
+            offset = array.offset(index)
+            if not any(isinstance(v, Expr) for v in sizes.variables(offset)):
+                for start in starts:
+                    self.evaluator.place(array, offset, start)
 
     def _steps(
         self,

@@ -142,3 +142,27 @@ def test_results_larger_than_the_cache_are_whole(columns):
     x = random.standard_normal((4100, columns), "f4")
     for got, want in zip(irjit.jit(centred)(x), centred(x)):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("rows", [50, 20_000])
+def test_a_scatter_within_each_row_stays_in_its_tile(rows):
+    def counted(x, where):
+        y = x * 2
+        np.add.at(y, (np.arange(len(x))[:, None], where), 1)
+        return (y * y).sum(axis=1)
+
+    x, where = random.integers(0, 9, (rows, 20)).astype(float), random.integers(0, 20, (rows, 9))
+    compiled = irjit.jit(counted)
+    for n in (rows, rows - 1):
+        np.testing.assert_array_equal(compiled(x[:n], where[:n]), counted(x[:n], where[:n]))
+
+
+def test_overlapping_windows_add_up_within_a_tile():
+    def energy(x):
+        return (np.lib.stride_tricks.sliding_window_view(x * x, 9, axis=1).sum(2) ** 2).sum()
+
+    x, slope = random.integers(0, 4, (3000, 40)).astype(float), irjit.grad(energy)
+    for n in (3000, 2999):
+        np.testing.assert_array_equal(
+            slope(x[:n]), irjit.vmap(irjit.grad(lambda row: energy(row[None])))(x[:n])
+        )

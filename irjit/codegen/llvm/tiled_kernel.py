@@ -39,7 +39,7 @@ class TiledKernel(Kernel):
         """The writes in which tiles meet."""
 
         def crosses(write: Write) -> bool:
-            if isinstance(write, Scatter):
+            if isinstance(write, Scatter) and write.array.storage not in self.scratch:
                 return not is_private(nest.axes[0], [(write.array, write.index)])
             return isinstance(write, Fold) and not nest.folded.isdisjoint(self.extents)
 

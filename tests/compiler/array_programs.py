@@ -13,9 +13,9 @@ MOST_ELEMENTS = 300_000
 class ArrayProgram:
     """`lines` are statements on `v0`, `v1`...; the first `len(arguments)` are the arguments."""
 
-    def __init__(self, random):
+    def __init__(self, random, dtypes=DTYPES):
         self.random, self.lines, self.names = random, [], {"np": np}
-        dtype = random.choice(DTYPES)
+        dtype = random.choice(dtypes)
         extents = random.sample(EXTENTS, 3)
         numbers = np.random.default_rng(random.getrandbits(32))
         self.arguments = []

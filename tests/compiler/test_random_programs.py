@@ -76,6 +76,23 @@ def test_loops_over_elements_agree_with_numpy(jit, seed):
     assert_agrees(seed, jit, LoopProgram)
 
 
+@pytest.mark.parametrize("jit", [irjit.jit, with_run_time_sizes])
+@seeded(12)
+def test_native_gradients_agree_with_the_evaluator(jit, seed):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = ArrayProgram(random.Random(seed), dtypes=["f8"])
+    function = function_of(program)
+
+    def loss(*arguments):
+        return sum((x * x).sum() for x in function(*arguments)) * 1.0
+
+    slopes = irjit.grad(loss, (0, 1, 2))
+    wanted = reference_jit(slopes)(*program.arguments)
+    for got, want in zip(jit(slopes)(*program.arguments), wanted, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-6, err_msg=repr(program))
+
+
 @seeded(20)
 def test_the_optimised_graph_agrees_with_numpy(seed):
     assert_agrees(seed, lambda function: reference_jit(function, pipeline.optimize))

@@ -137,6 +137,18 @@ def _load_real(place: Place) -> Value:
     return vector.to(dtype)
 
 
+def load_transposed(place: Place) -> list[Value]:
+    """What `load` gives at `place` and at each of the next items, for as many as it has lanes."""
+    lanes = range(place.lanes)
+    rows = [place.function.load(place.lane(k).address, place.dtype, place.lanes) for k in lanes]
+    for step in (1 << k for k in range(place.lanes.bit_length() - 1)):
+        low = [place.lanes + k - step if k & step else k for k in lanes]
+        for k in (k for k in lanes if not k & step):
+            a, b = rows[k], rows[k + step]
+            rows[k], rows[k + step] = a.shuffle(low, b), a.shuffle([n + step for n in low], b)
+    return rows
+
+
 def store(value: Element, place: Place) -> None:
     if isinstance(value, Complex):
         store_interleaved(value, place.part(0))

@@ -13,7 +13,7 @@ from irjit.codegen.evaluator import Evaluator, Lane, Point
 from irjit.codegen.folding import State
 from irjit.codegen.llvm import streams
 from irjit.codegen.llvm.machine import Machine
-from irjit.codegen.llvm.plans import Plan
+from irjit.codegen.llvm.plans import Plan, is_transposed
 from irjit.codegen.loops import Axis, Expr, Fold, Scan, Scatter, Write
 from irjit.ir import sizes
 from irjit.ir.sizes import Size
@@ -91,7 +91,20 @@ class NestEmitter:
         with self.evaluator.scope():
             self._enter(0, [point])
 
+    def _load_blocks(self, points: Points) -> None:
+        """Load a square block of each transposed operand by its rows, and turn it in registers."""
+        lane, vector = points[0].lane, self.plan.vector
+        if not (vector and lane and 1 < len(points) == lane.lanes == lane.active):
+            return
+        for load in self.nest.loads:
+            if is_transposed(load, vector, self.plan.loops[-1]):
+                place = self.evaluator.place(load.array, load.offset, points[0])
+                for point, column in zip(points, vectors.load_transposed(place)):
+                    self.evaluator.learn(load, point, column)
+
     def _enter(self, depth: int, points: Points) -> None:
+        if depth == len(self.plan.loops) and not self.folds:
+            self._load_blocks(points)
         for point in points:
             self.evaluator.hoist(self.exprs, point)
         if not self.plan.block or depth != self.plan.block_at:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from irjit.codegen import folding
 from irjit.codegen.llvm.machine import Machine
-from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter, Storage
+from irjit.codegen.loops import Apply, Axis, Expr, Fold, Load, Nest, Scan, Scatter, Storage, Write
 from irjit.codegen.nests import can_merge_axes, has_costly_op, is_contraction
 from irjit.codegen.vectors import SHUFFLED_STRIDE
 from irjit.ir import elementwise as ew, sizes
@@ -19,6 +19,7 @@ _DEEPEST_PANEL = 256  # steps of a contraction whose operands stay in the first-
 _ROWS_AT_ONCE = 32  # that a fold down columns reads, so that the prefetcher can follow them
 _DOT_PRODUCTS = 1.4  # the cost of streaming both operands of a contraction, and not just one
 _WORTH_MORE_CODE = 1 << 13  # points
+_CHEAP_BLOCK = 400  # cycles of code for one block of a transpose
 _WORTH_PACKING = 8  # reads of each element
 
 
@@ -54,6 +55,17 @@ def step_along(offset: Size, axis: Axis) -> Size | None:
         in_pairs = sizes.substitute(offset, {axis: 2 * vector.dim + lane.dim}.get)
         return sizes.slope(in_pairs, lane)  # Panels keep the lanes together.
     return sizes.slope(offset, axis)
+
+
+def is_transposed(load: Load, vector: Axis, inner: Axis) -> bool:
+    """Whether a load is contiguous along `inner`, where the vectors do not run."""
+    is_strided = step_along(load.offset, vector) not in (0, 1, None)
+    return (
+        is_strided
+        and sizes.slope(load.offset, inner) == 1
+        and not load.inputs
+        and load.dtype.kind in "iuf"
+    )
 
 
 class Planner:
@@ -151,16 +163,21 @@ class Planner:
             plan.loops = [*kept, *plan.jams, *(a for a in self.folded if a not in lanes), *lanes]
             return
         plan.loops = [*kept, *lanes, *plan.jams, *self.folded]
-        if plan.vector and kept and not self.folded and self._moves_lanes(plan.vector):
-            # A transpose: finish the cache lines that the lanes have started.
-            offsets = [
-                x.offset
-                for x in self.nest.loads
-                if step_along(x.offset, plan.vector) not in (0, 1, None)
-            ]
-            along = [axis for axis in kept if any(step_along(x, axis) in (0, 1) for x in offsets)]
-            if along and not any(isinstance(write, Scatter) for write in self.nest.writes):
-                plan.loops.append(plan.loops.pop(plan.loops.index(along[-1])))
+        is_plain = all(type(write) is Write for write in self.nest.writes)
+        if plan.vector and is_plain and self._moves_lanes(plan.vector):
+            self._order_transpose(plan, plan.vector, kept)
+
+    def _order_transpose(self, plan: Plan, vector: Axis, others: list[Axis]) -> None:
+        """Finish the cache lines that the lanes start, in square blocks if they are contiguous."""
+        strided = [x for x in self.nest.loads if step_along(x.offset, vector) not in (0, 1, None)]
+        along = [a for a in others if any(step_along(x.offset, a) in (0, 1) for x in strided)]
+        if not along:
+            return
+        inner = along[-1]
+        plan.loops.append(plan.loops.pop(plan.loops.index(inner)))
+        is_short = plan.lanes <= min(self.extents[inner], _CHEAP_BLOCK // self.nest.cost, 16)
+        if is_short and any(is_transposed(load, vector, inner) for load in strided):
+            plan.jams[inner] = plan.lanes
 
     def _choose_block(self, plan: Plan) -> None:
         folds = [write for write in self.nest.writes if isinstance(write, Fold)]

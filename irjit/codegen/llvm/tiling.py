@@ -267,7 +267,7 @@ class _KernelTiler:
                 if axis and (scale := _steps_in_a_row(plan, axis, row)):
                     unit = math.lcm(unit, step // math.gcd(step, scale))
         budget, least = _TILE_BYTES, 1
-        if any(plan.jams for plan in plans):
+        if any(plan.jams and plan.nest.folded for plan in plans):
             budget, least = _CONTRACTION_TILE_BYTES, _CONTRACTION_ROWS
         elif any(row in plan.nest.folded or plan.loops[-1:] == [row] for plan in plans):
             least = 16
@@ -381,6 +381,9 @@ class _KernelTiler:
     def _aligned(self, plan: Plan, widest: int = 64) -> Plan:
         """Narrow a late plan's vectors until they divide the tile, if they run along it."""
         plan.lanes = min(plan.lanes, widest)
+        for axis, step in list(plan.jams.items()):
+            if _steps_in_a_row(plan, axis, self.kernel.tiled) and self.kernel.tile % step != 0:
+                del plan.jams[axis]
         is_static = sizes.is_static(self.kernel.extents.values())  # Else any tail is allowed for.
         if (
             is_static

@@ -119,7 +119,7 @@ class Planner:
         nest, room = self.nest, self.machine.registers * 3 // 4
         folds = folding.accumulated(nest)
         states = sum(len(w.arrays) * (1 + (w.array.dtype.kind == "c")) for w in folds)
-        # A math function is one long chain, so more of them at once repay their code if it runs long.
+        # A math function is one long chain. More at once repay their code, if it runs long.
         is_chain = has_costly_op(nest) and estimate(nest.points) >= _WORTH_MORE_CODE
         wide = 1 if nest.cost > 400 else 4 if nest.cost <= 12 or is_chain else 2
         wide = min(wide, max(room // max(2 * states, 1), 1) if states > 2 else wide)

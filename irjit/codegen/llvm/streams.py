@@ -30,25 +30,25 @@ def plan_streams(kernel: TiledKernel) -> None:
         if plan.nest.cost <= _COSTLIEST_STREAM and not sizes.known_lt(excess, 0):
             plan.streamed = {w.array.storage for w in writes if _starts_on_lines(w, plan)}
             plan.excess_bytes = excess
-    # The hardware follows one plain pass, but idles while a tile is gone through again.
+    _plan_prefetches(kernel, kernel.tiled, large)
+
+
+def _plan_prefetches(kernel: TiledKernel, row: Axis, large: set[Storage]) -> None:
+    """Fetch the next tile where the hardware would not: in a second pass, or down columns."""
     seen: set[Storage] = set()
     for plan in kernel.plans:
-        is_down_columns = plan.loops[-1:] != [plan.vector]
-        for load in plan.nest.loads if plan.vector and not plan.jams else ():
-            storage, step = load.array.storage, step_along(load.offset, kernel.tiled)
-            is_swept = (
-                load.axes == set(plan.nest.axes) and step_along(load.offset, plan.vector) == 1
-            )
-            if (
-                storage in large
-                and is_swept
-                and step is not None
-                and (storage in seen) != is_down_columns
-            ):
-                if abs(sizes.estimate(step * kernel.tile)) * load.dtype.itemsize <= _FURTHEST_AHEAD:
-                    large.remove(storage)
-                    plan.prefetched[load] = step * kernel.tile
-        seen |= plan.nest.reads
+        vector, nest = plan.vector, plan.nest
+        for load in nest.loads:
+            storage, step = load.array.storage, step_along(load.offset, row)
+            if storage not in large or step is None or vector is None or plan.jams:
+                continue
+            is_swept = load.axes == set(nest.axes) and step_along(load.offset, vector) == 1
+            distance = abs(sizes.estimate(step * kernel.tile)) * load.dtype.itemsize
+            is_unfollowed = (storage in seen) != (plan.loops[-1] is not vector)
+            if is_swept and is_unfollowed and distance <= _FURTHEST_AHEAD:
+                large.remove(storage)
+                plan.prefetched[load] = step * kernel.tile
+        seen |= nest.reads
 
 
 def _starts_on_lines(write: Write, plan: Plan) -> bool:

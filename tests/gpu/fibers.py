@@ -13,7 +13,7 @@ from ctypes import c_int64, c_void_p
 from irjit.codegen.assembler import INT32, POINTER, Local, Module
 from irjit.ir.types import BOOL, INDEX
 from irjit.runtime import loader
-from irjit.runtime.native import Record, defining, int32, layout
+from irjit.runtime.native import Record, as_int, defining, int32, layout
 
 MOST_THREADS = 2048
 STACK_BYTES = 2**18
@@ -34,7 +34,12 @@ FIBER = layout(
     generation=c_int64,
 )
 STATE = layout(
-    scheduler=JUMP_BUFFER, running=c_void_p, kernel=c_void_p, parameters=c_void_p, blocks=c_int64
+    scheduler=JUMP_BUFFER,
+    running=c_void_p,
+    kernel=c_void_p,
+    parameters=c_void_p,
+    blocks=c_int64,
+    faults=c_int64,
 )
 CONTEXT = layout(flags=c_int64, link=c_void_p, stack=c_void_p, unused=c_int64, stack_bytes=c_int64)
 
@@ -64,9 +69,12 @@ def for_the_cpu(kernels):
     text = re.sub(r"@llvm\.nvvm\.([\w.]+)", lambda m: "@irjit_" + m[1].replace(".", "_"), kernels)
     text = re.sub(r"@shared = .*", "declare ptr @irjit_shared()", text)
     text = text.replace("addrspacecast ptr addrspace(3) @shared to ptr", "call ptr @irjit_shared()")
+    text = re.sub(r"(?m)^!.*", "", text)
     text = re.sub(r'syncscope\("device"\)', "", text)
     text = re.sub(r"(.* = load atomic .*)", r"call void @irjit_spin()\n\1", text)
-    text += "declare void @irjit_spin()\n"
+    vector_access = r"(?m)^.*(?:load|store) <.*, (ptr \S+), align (\d+)$"
+    text = re.sub(vector_access, r"call void @irjit_expect_aligned(\1, i64 \2)\n\g<0>", text)
+    text += "declare void @irjit_spin()\ndeclare void @irjit_expect_aligned(ptr, i64)\n"
     for name, signature in re.findall(r"define ptx_kernel void @(\w+)\((.*?)\)", text):
         types = [parameter.split()[0] for parameter in signature.split(",") if parameter]
         text += f"define void @start_{name}(ptr %all) {{\n"
@@ -100,6 +108,9 @@ def define_intrinsics(module):
         f.ret(state(f).blocks.to(INT32))
     with defining(module, "irjit_shared", POINTER) as (f,):
         f.ret(running(f).shared)
+    with defining(module, "irjit_expect_aligned", None, POINTER, INDEX) as (f, address, width):
+        state(f).faults |= as_int(address) % width
+        f.ret()
     with defining(module, "irjit_spin", None) as (f,):
         running(f).spins += 1
         pause(f)
@@ -231,9 +242,10 @@ class Scheduler:
                     fiber.warp_barrier = ctypes.addressof(warps[thread // 32])
 
     def launch(self, kernel, parameters, blocks, threads, shared, shared_bytes, backwards):
-        """Run as many blocks at once as `shared` has addresses. False if threads got stuck."""
+        """Run as many blocks at once as `shared` has addresses. False if any got stuck or made an
+        unaligned vector access."""
         self.arrange(threads, shared)
-        self.state.kernel, self.state.blocks = kernel, blocks
+        self.state.kernel, self.state.blocks, self.state.faults = kernel, blocks, 0
         self.state.parameters = ctypes.addressof(parameters)
         for first in range(0, blocks, len(shared))[:: -1 if backwards else 1]:
             for address in shared:
@@ -241,7 +253,7 @@ class Scheduler:
             if self.run(self.fibers, threads * len(shared), threads, first, backwards):
                 self.arrangement = None
                 return False
-        return True
+        return not self.state.faults
 
 
 scheduler = functools.cache(Scheduler)

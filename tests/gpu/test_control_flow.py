@@ -143,3 +143,23 @@ def test_printing_inside_a_loop(capsys):
     expected = capsys.readouterr().out
     irjit.jit(count)(on_device(np.zeros(3)))
     assert capsys.readouterr().out == expected
+
+
+def test_a_batched_loop_that_reads_its_counter(either_schedule):
+    def escape(c):
+        z, counts = np.zeros_like(c), np.zeros(c.shape, int)
+        for i in range(30):
+            z = np.where(z < 4, z * z + c, z)
+            counts = np.where(z < 4, i, counts)
+        return counts
+
+    agree(escape, numbers((20, 9)) - 0.9)
+
+
+def test_a_prefix_scan_inside_a_loop(either_schedule):
+    def smooth(x):
+        for _ in range(30):
+            x = np.cumsum(x[::-1]) / len(x)
+        return x
+
+    agree(smooth, numbers(500))

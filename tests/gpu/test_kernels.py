@@ -1,8 +1,12 @@
+import re
+
 import numpy as np
 import pytest
+from compiler.test_random_programs import assert_agrees
 from gpu.agreement import agree, assert_same, numbers, on_device
 
 import irjit
+from irjit.codegen.ptx import residence
 
 f32 = np.float32
 
@@ -177,3 +181,17 @@ def test_arrays_past_two_billion_elements(hardware):
         marks(n)
     )
     assert_same(found, (np.int64(n - 2), np.int64(1), np.int8([0, 1, 1])))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_array_programs(seed, monkeypatch):
+    monkeypatch.setattr(residence, "BLOCK_WORK", (residence.BLOCK_WORK, 1)[seed % 2])
+    assert_agrees(seed, irjit.jit(device="cuda"))
+
+
+def test_large_contiguous_arrays_move_sixteen_bytes_at_a_time():
+    big = irjit.spec((4096, 1024), f32)
+    for function in (lambda x: x + 1, lambda x: x.T.copy(), lambda x: x / x.sum(1, keepdims=True)):
+        ptx = irjit.jit(function).trace(big).ptx()
+        accesses = re.findall(r"\b(?:ld|st)\.global\S*", ptx)
+        assert accesses and all(re.search(r"\.v4\..32|\.v2\..64", x) for x in accesses)

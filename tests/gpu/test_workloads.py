@@ -1,5 +1,6 @@
 """The benchmark's programs: their small sizes run, and their large sizes assemble."""
 
+import os
 import re
 import runpy
 import shutil
@@ -12,8 +13,12 @@ from gpu.simulator import assemble
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 run = runpy.run_path(str(BENCHMARKS / "run.py"))
+WORKLOADS = sorted((BENCHMARKS / "workloads").glob("*.py"))
+SLOW_TO_COMPILE = {"block_tridiagonal", "cnn_train_step", "gp_likelihood", "kalman_gradient"}
 each_workload = pytest.mark.parametrize(
-    "path", sorted((BENCHMARKS / "workloads").glob("*.py")), ids=lambda path: path.stem
+    "path",
+    [x for x in WORKLOADS if os.environ.get("IRJIT_TEST_ALL") or x.stem not in SLOW_TO_COMPILE],
+    ids=lambda path: path.stem,
 )
 
 

@@ -59,6 +59,14 @@ class Kernels:
         self.slots = Slots(where)
         self.signatures: list[Signature] = []
         self.checks: list[loops.Check] = []
+        self.promises: list[str] = []
+
+    def promise(self, kernel: str, name: str, number: int) -> None:
+        """A bound that limits a kernel's registers. Older LLVMs ignore it as an attribute."""
+        label = f"!{len(self.promises)}"
+        self.promises.append(label)
+        self.module.definitions[label] = f'{label} = !{{ptr @{kernel}, !"{name}", i32 {number}}}'
+        self.module.definitions["!"] = f"!nvvm.annotations = !{{{', '.join(self.promises)}}}"
 
     def emit(self, launch: Launch, heeds_status: bool) -> Signature:
         """With `heeds_status`, the kernel does nothing if an earlier one's check has failed."""
@@ -108,10 +116,10 @@ class _KernelEmitter:
                 if storage in launch.uses.writes and storage not in launch.private:
                     _copy(storage, self.slot(storage), self.memory.pointer(storage))
         function.ret()
-        bounds = f'"nvvm.maxntid"="{launch.threads}"'
+        function.define(self.signature.name, prefix="ptx_kernel")
+        self.kernels.promise(self.signature.name, "maxntidx", launch.threads)
         if launch.blocks == 1 or launch.meeting == "grid":
-            bounds += ' "nvvm.minctasm"="1"'
-        function.define(self.signature.name, prefix="ptx_kernel", suffix=f"nounwind {bounds}")
+            self.kernels.promise(self.signature.name, "minctasm", 1)
 
     def slot(self, storage: Storage) -> Value:
         return self.function.offset(self.slots, self.kernels.slots.offsets[storage])

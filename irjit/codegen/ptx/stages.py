@@ -111,7 +111,8 @@ def _lone_nest(nest: Nest, grid: Grid) -> Iterator[Planned]:
     kept = [axis for span in layout.kept for axis in span.axes]
     if grid.is_resident and not sizes.is_static(axis.extent for axis in kept):
         layout = replace(layout, splits=1)  # nothing can be allocated inside a launch
-    sets_registers = grid.is_resident and bool(nest.folded) and not kept
+    folds = any(isinstance(write, Fold) for write in nest.writes)
+    sets_registers = grid.is_resident and folds and not kept
     if layout.splits == 1 and not sets_registers:
         yield Spread(nest, layout)
         return
@@ -178,7 +179,7 @@ def row_sizes(
     for array, index in (access for nest in nests for access in nest.accesses()):
         if array.storage in storages:
             is_packed = array == Array.packed(array.storage, array.shape)
-            is_own = all(i == r or a.extent == 1 for i, r, a in zip(index, leading, rows))
+            is_own = index[: len(rows)] == leading
             size = sizes.product(array.shape[len(rows) :]) if is_packed and is_own else None
             found.setdefault(array.storage, set()).add(size)
     chosen = {storage: seen.pop() for storage, seen in found.items() if len(seen) == 1}

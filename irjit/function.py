@@ -154,6 +154,7 @@ def jit(
 def jit(
     *, fastmath: bool | None = ..., device: str = ..., check: bool = ...
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+@calling.direct
 def jit(
     function: Any = None,
     /,

@@ -140,6 +140,17 @@ def test_ordinary_functions_need_no_python_on_a_warm_call():
     assert not made.effects and "Call(" not in repr(made.result)
 
 
+def test_jit_inside_a_compiled_function_is_inlined():
+    def outer(x):
+        @irjit.jit
+        def scaled(v):
+            return v * x[1]
+
+        return scaled(x) + irjit.jit(helper)(x)
+
+    assert_same(outer, (X,))
+
+
 def test_a_hundred_shapes_cost_three_compilations():
     def centred(x, w):
         return (x - x.mean(axis=0)) * w

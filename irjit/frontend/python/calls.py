@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from irjit.frontend.python.interpreter import Interpreter
 
 MAX_DEPTH = 100  # calls inside one another
-MAX_CALLS = 200_000  # in one trace
+MAX_CALLS = 60_000  # in one trace
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]

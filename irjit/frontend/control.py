@@ -100,7 +100,10 @@ def _stacked(ys: list[Any], reverse: bool) -> Any:
     tail = rows_of(ys)
     if tail is None:
         return pytree.tree_map(lambda *steps: finished(_array(list(steps))), *ys)
-    whole = rows.from_list(ys, None)
+    try:
+        whole = rows.from_list(ys, None)
+    except rows.Irregular:
+        raise tail.needed("scan's outputs differ in type or shape, so its length") from None
     columns = (from_node(snapshot(rows.used(c.data, whole.length)), "array") for c in whole.columns)
     return whole.structure.unflatten(map(finished, columns))
 

@@ -20,19 +20,32 @@ from irjit.frontend.tracer import (
     laid_out,
 )
 from irjit.frontend.values import Choice, Undecided, walk
+from irjit.ir import build, elementwise as ew
 from irjit.ir.graph import Node, nested_graph, size_nodes
 from irjit.ir.types import ArrayType
 
 
 def settled(leaf: Any) -> Any:
-    """A number that may be Python's or NumPy's is taken as NumPy's."""
+    """A number that may be Python's or NumPy's is taken as NumPy's, and a value that may be real or
+    complex as complex."""
     if type(leaf) is Choice:
         scalars = [x for x in leaf.options if isinstance(x, NumpyScalar)]
         if len(scalars) == 1 and all(_is_scalar(x) for x in leaf.options):
             return scalars[0]
+        if _is_real_or_complex(leaf):
+            first, second = (x.node for x in leaf.options)
+            dtype = first.dtype if first.dtype.kind == "c" else second.dtype
+            parts = (build.cast(x, dtype) for x in (first, second))
+            return fresh(ew.SELECT(ew.EQ(leaf.tag, 0), *parts))
     if isinstance(leaf, Undecided):
         raise leaf.needed()
     return leaf
+
+
+def _is_real_or_complex(choice: Choice) -> bool:
+    types = [x.type for x in choice.options if isinstance(x, (Tracer, NumpyScalar))]
+    kinds = sorted(x.dtype.kind for x in types)
+    return len(choice.options) == 2 and kinds == ["c", "f"] and types[0].shape == types[1].shape
 
 
 def _is_scalar(x: Any) -> bool:

@@ -98,10 +98,16 @@ def _swap(rows: list[list[Node]], j: int, pivot: Node) -> None:
 
 
 def lu(a: Node) -> tuple[Node, Node] | None:
+    """Rounds as OpenBLAS does, so that the same singular matrices get a pivot of exactly 0."""
     if not is_tiny(a):
         return None
     rows, pivots = entries(a), []
-    for j in range(min(len(rows), len(rows[0]))):
+    for j in range(len(rows[0])):
+        for i, row in enumerate(rows):
+            if products := [row[k] * rows[k][j] for k in range(min(i, j))]:
+                row[j] = row[j] - functools.reduce(operator.add, products)
+        if j >= len(rows):
+            continue
         pivot, largest = build.full(j, a.shape[:-2], INDEX), ew.ABS(rows[j][j])
         for i in range(j + 1, len(rows)):
             size = ew.ABS(rows[i][j])
@@ -112,7 +118,6 @@ def lu(a: Node) -> tuple[Node, Node] | None:
         inverse = ew.SELECT(ew.EQ(rows[j][j], 0), 1, 1 / rows[j][j])
         for row in rows[j + 1 :]:
             row[j] = row[j] * inverse
-            row[j + 1 :] = [x - row[j] * top for x, top in zip(row[j + 1 :], rows[j][j + 1 :])]
     return assembled(rows, a), build.stack(pivots, a.ndim - 2)
 
 

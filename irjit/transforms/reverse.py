@@ -34,6 +34,12 @@ _TRANSPARENT = {
 }
 
 
+def _overflows_readily(x: Node) -> bool:
+    """Whether `x` is like `1 + exp(t)`, whose inverse square is flat where `x` is infinite."""
+    terms = x.operands if x.op in (ew.ADD, ew.SUB) else (x,)
+    return any(term.op in (ew.EXP, ew.COSH, ew.SINH) for term in terms)
+
+
 def vjp(
     graph: Graph,
     arguments: Sequence[Node],
@@ -120,6 +126,7 @@ class Reverse(Copier):
             absorbing = selective or op is not ew.MUL
             if op is ew.MUL and node.operands[0] is node.operands[1]:  # one product, not two
                 seeds, wanted = [elementwise_rules.times(seeds[0], 2)], [True, False]
+                absorbing = absorbing or _overflows_readily(node.operands[0])
             return elementwise_rules.pull_back(
                 op, self[node], operands, seeds[0], wanted, absorbing
             )

@@ -99,6 +99,23 @@ def _quotient(top: Node, bottom: Node) -> Node | None:
     return None
 
 
+def _product(a: Node, b: Node) -> Node | None:
+    """The square of a magnitude, without the kink that would hide its curvature at 0."""
+    if a.op not in (ew.ABS, ew.SQRT) or not _same(a, b):
+        return None
+    x = a.operands[0]
+    if a.op is ew.SQRT:
+        return x if _is_made_of_squares(x, _DEEPEST) else None
+    return x * x if x.dtype.kind == "f" else ew.REAL(x) * ew.REAL(x) + ew.IMAG(x) * ew.IMAG(x)
+
+
+def _is_made_of_squares(x: Node, depth: int) -> bool:
+    if x.op is ew.MUL:
+        return _same(*x.operands)
+    is_total = _is_sum(x) or x.op in (ew.ADD, ops.VIEW, ops.RESHAPE)
+    return is_total and depth > 0 and all(_is_made_of_squares(y, depth - 1) for y in x.operands)
+
+
 def _spread(x: Node, axes: Sequence[int]) -> IndexMap:
     """The map that repeats a reduction of `x` over `axes` back to the shape of `x`."""
     kept = [k for k in range(x.ndim) if k not in axes]
@@ -170,6 +187,7 @@ _REWRITES: dict[Op, Callable[..., Node | None]] = {
     ew.DIV: _quotient,
     ew.LOG: _logarithm,
     ew.LOG1P: _log1p,
+    ew.MUL: _product,
 }
 
 

@@ -131,12 +131,19 @@ def test_decompositions_of_nan_raise():
             irjit.jit(function)(bad)
 
 
-def test_eigenvalues_of_general_matrices_are_complex():
+def test_eigenvalues_of_general_matrices_are_real_only_if_all_are():
     assert_same_outcome(
         lambda a: (la.eig(a), la.eigvals(a)), (square((2, 6)),), (square((3,), "c8"),)
     )
-    a = positive_definite(3)
-    assert_close(irjit.jit(lambda a: la.eigvals(a))(a), la.eigvals(a).astype(complex))
+    rotation = np.array([[0.0, -1.0], [1.0, 0.0]])
+    assert_same_outcome(lambda a: la.eig(a), (positive_definite(2),), (rotation,))
+
+
+def test_the_textbook_singular_matrix_is_singular():
+    a = np.arange(1.0, 10.0).reshape(3, 3)
+    assert irjit.jit(lambda a: la.det(a))(a) == 0
+    with pytest.raises(la.LinAlgError):
+        irjit.jit(lambda a: la.inv(a))(a)
 
 
 def test_least_squares_of_any_rank_and_shape():

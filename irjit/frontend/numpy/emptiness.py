@@ -9,12 +9,18 @@ from typing import Any
 from irjit.frontend.calling import call_function, is_tracing
 from irjit.frontend.errors import at_most, check, presume
 from irjit.frontend.tracer import PythonScalar
+from irjit.ir.graph import Node
 from irjit.ir.sizes import Size
 
 
 def _either(condition: Any, first: Any, second: Any) -> Any:
     """Plain Python, for the interpreter, which lets a value's type depend on the path taken."""
     return first if condition else second
+
+
+def by_path(condition: Node, first: Any, second: Any) -> Any:
+    """`first` or `second`, which may differ in type."""
+    return call_function(_either, PythonScalar(condition), first, second)
 
 
 def unless_empty(size: Size, usual: Any, if_empty: Callable[[], Any]) -> Any:
@@ -24,7 +30,7 @@ def unless_empty(size: Size, usual: Any, if_empty: Callable[[], Any]) -> Any:
     if not is_tracing():
         presume(has_some, [size], "the result for an empty array")
         return usual
-    return call_function(_either, PythonScalar(has_some), usual, if_empty())
+    return by_path(has_some, usual, if_empty())
 
 
 def fails_if_empty(size: Size, trial: Callable[[], Any]) -> None:

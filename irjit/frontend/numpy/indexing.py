@@ -293,7 +293,11 @@ def getitem(x: Any, key: Any) -> Any:
         raise IndexError("invalid index to scalar variable.")
     found = locate(asarray(x), key)
     if not found.arrays:
-        return NumpyScalar(snapshot(found.view.node)) if found.is_element else found.view
+        if found.is_element:
+            return NumpyScalar(snapshot(found.view.node))
+        parts = key if isinstance(key, tuple) else (key,)
+        copies = any(isinstance(part, (Tracer, np.ndarray)) for part in parts)  # even if 0-d
+        return call(np.copy, found.view) if copies else found.view
     # NumPy keeps the axes that remain in their order in memory.
     source, count = found.leading, len(found.axes)
     strides = [abs(nominal(stride)) for stride in source.window.strides]

@@ -12,15 +12,17 @@ from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult,
 from irjit.frontend.errors import all_of, at_most, check, equal, negated
 from irjit.frontend.lowering import lowers
 from irjit.frontend.numpy.convert import asarray, conformed, fresh, need, node_as, same_size
+from irjit.frontend.numpy.emptiness import by_path
 from irjit.frontend.tracer import Tracer, concrete, from_size
 from irjit.ir import build, elementwise as ew, linalg, matrices as m, ops, sizes
-from irjit.ir.graph import Node
+from irjit.ir.graph import Node, current_graph
 from irjit.ir.triangles import known_triangle
 from irjit.ir.types import FLOAT64, INDEX, DType, real_dtype
 from irjit.transforms import decompositions
 from irjit.transforms.solves import Factored, has_zero_diagonal
 
 _SOLVE_MISMATCH = "solve: Input operand 1 has a mismatch in its core dimension 0"
+_REAL_SPECTRA_ARE_REAL = np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"  # by NumPy version
 
 
 class Precision:
@@ -162,8 +164,12 @@ def slogdet(a: Any) -> SlogdetResult:
 
 
 def checked_cholesky(a: Node, upper: bool, message: str) -> Node:
-    factor, failed = linalg.CHOLESKY(m.transposed(a) if upper else a).results
+    a = m.transposed(a) if upper else a
+    factor, failed = linalg.CHOLESKY(a).results
     fail_if_any(failed, LinAlgError, message)
+    if factor.graph is not current_graph():
+        # The failure has a handler, whose gradient must not pass through a factor full of NaN.
+        factor = linalg.CHOLESKY(a).results[0]
     return m.transposed(factor) if upper else factor
 
 
@@ -203,12 +209,16 @@ def check_finite(a: Node, error: type[Exception], message: str) -> None:
 
 
 def _eigen(a: Any, vectors: bool) -> list[Any]:
-    """Always complex, since a dtype cannot depend on the values."""
+    """Real if the matrix and all its eigenvalues are, and otherwise complex."""
     matrix, precision = _square(a)
     check_finite(matrix, LinAlgError, "Array must not contain infs or NaNs")
-    return _converged(
-        linalg.EIG(matrix, vectors=vectors), precision, "Eigenvalues did not converge"
-    )
+    node = linalg.EIG(matrix, vectors=vectors)
+    parts = _converged(node, precision, "Eigenvalues did not converge")
+    if matrix.dtype.kind == "c" or not _REAL_SPECTRA_ARE_REAL:
+        return parts
+    values = node.results[0]
+    is_real = build.reduce(ew.EQ(ew.IMAG(values), 0), range(values.ndim), ew.AND)
+    return by_path(is_real, [precision.deliver(ew.REAL(x)) for x in node.results[:-1]], parts)
 
 
 lowers(np.linalg.eig)(lambda a: EigResult(*_eigen(a, True)))

@@ -161,7 +161,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     message = "cannot select an axis to squeeze out which has size not equal to one"
     check(all_of(*(equal(x.sizes[k], 1) for k in dropped)), ValueError, message)
     kept = [k for k in range(x.ndim) if k not in dropped]
-    return _keeping_scalars(a, x.transposed(kept))
+    return _keeping_scalars(a, x.transposed(kept) if dropped else x)
 
 
 @lowers(np.expand_dims)

@@ -166,3 +166,13 @@ def matmul_of_integers_and_booleans(a, b):
 @case(lambda: [(ramp(2, 3, dtype=np.int32), ramp(2, 3, dtype=np.float32))])
 def joining_promotes(a, b):
     return np.concatenate((a, b), axis=-1), np.stack((b, b), axis=1), np.roll(a, -4), np.pad(a, 1)
+
+
+@case(lambda: [ramp(3, 4)])
+def which_results_are_the_argument(x):
+    return np.squeeze(x), x[np.array(1)], x[np.int64(1)]
+
+
+@case(lambda: [i8(-128, 127, 0, 3), u8(0, 255, 7, 9)])
+def percentile_of_small_integers(x):
+    return np.percentile(x, [0, 30, 100])

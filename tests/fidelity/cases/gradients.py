@@ -166,3 +166,30 @@ def nested_derivatives_stay_apart(t):
 
     t.record(grad(outer))(1.5)
     t.jit(curvature_along)(noise(3), noise(3, seed=1))
+
+
+@derivative(lambda: [f64(1, 4, 9), f64(0.3, -1.2, 2.1)])
+def past_a_failed_cholesky(x):
+    try:
+        return np.linalg.cholesky(np.diag(x)).sum()
+    except np.linalg.LinAlgError:
+        return (x ** 3).sum()
+
+
+@derivative(lambda: [f64(0, 0, 0), f64(0, 1, -2)], kind="hessian")
+def squared_magnitudes_curve_at_zero(x):
+    return np.linalg.norm(x) ** 2 + np.sum(np.abs(x) ** 2) + np.sum(np.abs(x * (1 + 2j)) ** 2)
+
+
+@derivative(lambda: [f64(-800, 0.5, 800)])
+def inverse_squares_of_what_overflows(x):
+    return np.sum(1 / (1 + np.exp(x)) ** 2 + 1 / np.cosh(x) ** 2)
+
+
+@script
+def scan_outputs_widen_after_the_first_step(t):
+    scan = t.scan
+
+    def running(xs):
+        return scan(lambda total, x: (total + x, total), np.zeros(2, int), xs)
+    t.jit(running)(noise(6, 2))

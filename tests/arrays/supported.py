@@ -173,6 +173,8 @@ def page():
         lower = getattr(lower, "func", lower)
         if lower.__name__ in HIDDEN or getattr(function, "__module__", "") == "_operator":
             continue
+        if str(getattr(function, "__module__", "")).startswith("irjit."):
+            continue
         if getattr(function, "__objclass__", None) in (int, float, complex):
             continue
         name, module = name_of(function), lower.__module__.rpartition(".")[2]

@@ -64,3 +64,20 @@ def test_gradient_and_vmap_pass_through_a_mask():
     slope = irjit.grad(lambda x: x[mask & (x > 0)][1:].sum())(x)
     assert_same(slope, 1.0 * (np.cumsum(mask & (x > 0)) > 1) * (mask & (x > 0)))
     assert_same(irjit.vmap(lambda row, m: row[m][:5], (0, None))(LONG, mask), LONG[:, mask][:, :5])
+
+
+@pytest.mark.parametrize("length", [0, 16, 17, 18, 33, 34, 100, 289, 300])
+def test_search_in_a_table_of_any_length(length):
+    knots = np.sort(np.append(np.arange(length) // 2 * 1.0, nan))[length % 2 :][:length]
+    values = np.append(np.arange(-1, length, 0.5), nan)
+    agrees(lambda t, v: (np.searchsorted(t, v), np.searchsorted(t, v, "right")), knots, values)
+
+
+def test_gradient_and_vmap_pass_through_tiles_and_repeats():
+    def spread(x):
+        return np.tile(x, (2, 3)) * np.repeat(x, 3)
+
+    assert_same(irjit.vmap(spread)(LONG), np.stack([spread(row) for row in LONG]))
+    slope = irjit.grad(lambda x: spread(x).sum())(LONG[0])
+    by_tile = np.repeat(LONG[0], 3).reshape(3, -1).sum(0)
+    assert_same(slope, 2 * (by_tile + np.tile(LONG[0], 3).reshape(-1, 3).sum(1)))

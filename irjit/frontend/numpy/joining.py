@@ -42,7 +42,9 @@ from irjit.frontend.numpy.views import at_least
 from irjit.frontend.tracer import Tracer, from_size, laid_out
 from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.graph import Node
-from irjit.ir.types import FLOAT64, INDEX
+from irjit.ir.index_map import splitting_map
+from irjit.ir.sizes import Shape
+from irjit.ir.types import FLOAT64, INDEX, ArrayType
 
 _SIDES_DIFFER = (
     "all the input array dimensions except for the concatenation axis must match exactly"
@@ -271,7 +273,15 @@ def tile(A: Any, reps: Any) -> Tracer:
     shape, counts = ((1,) * (rank - len(x)) + x for x in (a.sizes, counts))
     pairs = not_too_big(tuple(n for pair in zip(counts, shape) for n in pair))
     copies = build.expand(build.reshape(a.node, shape), pairs, range(0, 2 * rank, 2))
-    return fresh(build.reshape(copies, tuple(k * n for k, n in zip(counts, shape))), "array")
+    return _merged(copies, tuple(k * n for k, n in zip(counts, shape)))
+
+
+def _merged(copies: Node, shape: Shape) -> Tracer:
+    """A broadcast, reshaped. To read it through a merged last axis costs a division each time."""
+    map = splitting_map(shape, copies.shape)
+    if map is None or not shape or shape[-1] in copies.shape[-2:] or 0 in shape:
+        return fresh(build.reshape(copies, shape), "array")
+    return fresh(build.update(ops.EMPTY(type=ArrayType(copies.dtype, shape)), map, copies))
 
 
 @lowers(np.resize)
@@ -293,7 +303,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
         )
         shape = not_too_big(replaced(a.sizes, axis, a.sizes[axis], count))
         copies = build.expand(a.node, shape, [axis + 1])
-        return fresh(build.reshape(copies, replaced(a.sizes, axis, a.sizes[axis] * count)))
+        return _merged(copies, replaced(a.sizes, axis, a.sizes[axis] * count))
     each = fitted(node_as(counts, INDEX), (a.sizes[axis],))
     check(everywhere(each >= 0), ValueError, negative)
     total = build.reduce(build.cast(each, FLOAT64), [0], ew.ADD)  # which, unlike ints, cannot wrap

@@ -37,7 +37,7 @@ from irjit.ir.graph import Node
 from irjit.ir.sizes import Dim
 from irjit.ir.types import FLOAT64, INDEX
 
-_FEW = 16  # Up to here, comparing with every element beats a binary search.
+_FEW = 16  # Comparing with this many elements beats a binary search among them.
 _SHORT_ROW = 64  # Up to here, sorting is as quick as selecting.
 # Hyndman and Fan's alpha and beta for each way to interpolate between order statistics.
 _PLOTTING_POSITIONS = {
@@ -135,9 +135,6 @@ def insertion_points(table: Node, values: Node, *, right: bool) -> Node:
 
     (length,) = table.shape
     position = build.full(0, values.shape, INDEX)
-    if not isinstance(length, Dim) and length <= _FEW:
-        flags = (goes_before(build.pick(table, 0, k)) for k in range(length))
-        return sum((build.cast(flag, INDEX) for flag in flags), position)
 
     def halved(position: Node, half: Any) -> Node:
         ahead = position + half
@@ -146,9 +143,14 @@ def insertion_points(table: Node, values: Node, *, right: bool) -> Node:
     # The answer lies in `position + range(span)`, and each step halves the span.
     span = length + 1
     if not isinstance(span, Dim):
+        # Evenly spaced elements are compared all at once, and only the rest is searched.
+        span = -(-span // (_FEW + 1))
+        flags = (goes_before(build.pick(table, 0, k)) for k in range(span - 1, length, span))
+        position = sum((build.cast(flag, INDEX) for flag in flags), position) * span
+        overshoots = (length + 1) % span
         while span > 1:
             position, span = halved(position, span // 2), span - span // 2
-        return position
+        return ew.MINIMUM(position, length) if overshoots else position
 
     def step(_: Any, going: Node, span: Node, position: Node) -> list[Node]:
         half = ew.SHIFT_RIGHT(span, 1)
@@ -294,7 +296,7 @@ def _quantile(
         below = np.floor(place)
         low, high = _neighbours(rows, below, count)
         part = (place - below).astype(dtype)
-        gap = np.subtract(high, low, dtype=inexact(rows.dtype))
+        gap = (high - low).astype(inexact(rows.dtype))  # Integers wrap, as they do in NumPy.
         return np.where(part < 0.5, low + gap * part, high - gap * (1 - part))
 
     if skips_nan and out is not None:

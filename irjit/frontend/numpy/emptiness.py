@@ -20,6 +20,9 @@ def _either(condition: Any, first: Any, second: Any) -> Any:
 
 def by_path(condition: Node, first: Any, second: Any) -> Any:
     """`first` or `second`, which may differ in type."""
+    if not is_tracing():  # Only the interpreter can hold a value of either type.
+        presume(condition, [], "the type of this result")
+        return first
     return call_function(_either, PythonScalar(condition), first, second)
 
 
@@ -27,9 +30,6 @@ def unless_empty(size: Size, usual: Any, if_empty: Callable[[], Any]) -> Any:
     has_some = at_most(1, size)
     if isinstance(has_some, bool):
         return usual if has_some else if_empty()
-    if not is_tracing():
-        presume(has_some, [size], "the result for an empty array")
-        return usual
     return by_path(has_some, usual, if_empty())
 
 

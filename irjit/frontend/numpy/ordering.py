@@ -34,7 +34,6 @@ from irjit.frontend.numpy.on_tracers import np
 from irjit.frontend.tracer import Tracer, from_node, laid_out, nominal
 from irjit.ir import build, elementwise as ew, ops, ordering, selection, sizes
 from irjit.ir.graph import Node
-from irjit.ir.sizes import Dim
 from irjit.ir.types import FLOAT64, INDEX
 
 _FEW = 16  # Comparing with this many elements beats a binary search among them.
@@ -142,7 +141,7 @@ def insertion_points(table: Node, values: Node, *, right: bool) -> Node:
 
     # The answer lies in `position + range(span)`, and each step halves the span.
     span = length + 1
-    if not isinstance(span, Dim):
+    if isinstance(span, int) and isinstance(length, int):
         # Evenly spaced elements are compared all at once, and only the rest is searched.
         span = -(-span // (_FEW + 1))
         flags = (goes_before(build.pick(table, 0, k)) for k in range(span - 1, length, span))

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from irjit.frontend import pytree, rows
+from irjit.frontend import calling, pytree, rows
 from irjit.frontend.errors import check, refuse
 from irjit.frontend.inputs import is_numeric
 from irjit.frontend.kinds import is_library
@@ -25,7 +25,7 @@ from irjit.frontend.samples import Sampler
 from irjit.frontend.tracer import Traced, Tracer, from_node, laid_out
 from irjit.frontend.values import Deferred, Handle, Method, Stateful, Undecided, Unread, walk
 from irjit.ir import build, ops
-from irjit.ir.graph import Node, at_source, current_source
+from irjit.ir.graph import Node, at_source, current_graph, current_source
 from irjit.ir.interface import Call, Container, Recipe
 from irjit.ir.sizes import Shape
 from irjit.ir.source import Failure, Source, TraceError
@@ -143,12 +143,13 @@ def emit_raise(outside: Outside, error: Any, source: Source | None) -> None:
     def throw(*values: Any) -> NoReturn:
         raise Failure(make).exception(list(values), source)
 
-    make.__name__, values = class_of(error).__name__, exporter.nodes
+    make.__name__ = class_of(error).__name__
+    failure, values = Failure(make), exporter.nodes
     with at_source(source):
         if any(node.shape or node.dtype == OBJECT for node in values):
             ops.HOST_CALL(*values, function=throw, types=(), name="raise")
-            make, values = AssertionError, []  # type: ignore[assignment]
-        build.check(build.full(False, (), BOOL), Failure(make), *values)
+            failure, values = Failure(AssertionError), []  # never reached
+        build.check(build.full(False, (), BOOL), failure, *values)
 
 
 def name_of(function: Any) -> str:
@@ -267,6 +268,9 @@ def call(
         report(outside, function, args, kwargs)
         reason = f"`{name}` raised {found!r} when it was tried, so its result's type is unknown"
         check(build.full(False, (), BOOL), TraceError, _escaped(f"{reason}. {_USE_CALLBACK}"))
+        graph = current_graph()  # A branch may never be taken, and earlier writes must happen.
+        if graph.parent is not None or any(node.op is ops.STORE for node in graph.nodes):
+            calling.active().end_path(found)
         raise found
     result, shared = found
     if apply is _apply:

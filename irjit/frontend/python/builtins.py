@@ -68,6 +68,7 @@ def _table() -> dict[int, Callable[..., Any]]:
         itertools.count: prelude.count,
         itertools.accumulate: prelude.accumulate,
         itertools.pairwise: prelude.pairwise,
+        itertools.takewhile: prelude.take_while,
     }
     for function, source in written_in_python.items():
         _replaces(function)(functools.partial(_interpreted, source))

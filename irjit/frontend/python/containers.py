@@ -101,8 +101,8 @@ def written_out(run: Interpreter, items: Any) -> Any:
     return [*items[:-1], *(rows.item(tail, k, run.state) for k in range(length))]
 
 
-def as_array_like(run: Interpreter, value: Any) -> Any:
-    """`value` for NumPy, which reads lists and ranges as arrays."""
+def as_array_like(run: Interpreter, value: Any, if_empty: type = float) -> Any:
+    """`value` for NumPy, which reads lists and ranges as arrays: an empty one as `if_empty`."""
     if isinstance(value, iteration.Range):
         return run.perform(lowering.call, np.arange, value.start, value.stop, value.step)
     if type(value) is Deferred:
@@ -111,13 +111,14 @@ def as_array_like(run: Interpreter, value: Any) -> Any:
         return value
     tail = rows_of(value)
     if tail is None:
-        return pytree.assemble(type(value), (), [as_array_like(run, item) for item in value])
+        items = [as_array_like(run, item, if_empty) for item in value]
+        return pytree.assemble(type(value), (), items)
     if isinstance(tail.length, int) and tail.length <= _LONG:
         return run.state.made(written_out(run, value))
     run.state.read(run.state.rows)
     with _in_rows(tail):
         whole = rows.from_list(list(value), None)
-    empty = lambda: lowering.call(np.zeros, 0)
+    empty = lambda: lowering.call(np.zeros, 0, if_empty)
     return run.branch(at_most(1, whole.length), lambda: _stacked(run, whole), empty)
 
 
@@ -182,6 +183,9 @@ def item_at(run: Interpreter, sequence: Any, index: Size) -> Any:
         leaves = pytree.flatten(list(listed))[0]
         if any(isinstance(x, Tracer) for x in leaves) and len(listed) <= _LONG:
             return _one_of(run, listed, index)
+        are_buckets = all(type(x) is list and (not x or rows_of(x) is not None) for x in listed)
+        if are_buckets and len(listed) <= _LONG:
+            return _one_of(run, listed, index)
         if any(type(x) in (list, dict) for x in listed):  # A write to one needs the very object.
             run.state.rows.sites |= run.blamed(size_nodes(index))[0]
         try:
@@ -229,6 +233,8 @@ def peek_item(run: Interpreter, owner: Any, key: Any) -> Any:
     if kind is iteration.Range or (kind is range and isinstance(key, Traced)):
         return run.call(operator.getitem, run.call(list, owner), key)
     if kind is dict:
+        if _needs_search(run, owner, key):
+            return run.call(prelude.look_up, owner, key)
         name = as_key(key)
         run.perform(hash, name)
         return _present(run, owner.get(name, UNBOUND), lambda: run.throw(KeyError(name)))
@@ -237,6 +243,13 @@ def peek_item(run: Interpreter, owner: Any, key: Any) -> Any:
     if kind is Deferred:
         return text.later(run, owner.type, operator.getitem, owner, key)
     return _on_array(run, operator.getitem, owner, key)
+
+
+def _needs_search(run: Interpreter, table: dict[Any, Any], key: Any) -> bool:
+    """Whether `key` is a number from the data, to be compared with each of a few numbers."""
+    is_small = len(table) <= _LONG and all(map(rows.scalar_type, table))
+    is_number = isinstance(key := choices.for_value(key), Traced) and type(key) is not Tracer
+    return is_small and is_number and not run.can_decide([key.node])
 
 
 def _present(run: Interpreter, value: Any, absent: Callable[[], Any]) -> Any:
@@ -251,9 +264,13 @@ def _holds_choice(key: Any) -> bool:
 
 
 def _on_array(run: Interpreter, function: Any, owner: Any, key: Any, *value: Any) -> Any:
-    if type(key) is not int and not isinstance(key, Traced):
-        key = as_array_like(run, key)
     is_grid = type(owner).__module__ == "numpy.lib._index_tricks_impl" and owner is not np.s_
+    if type(key) is not int and not isinstance(key, Traced):
+        key = as_array_like(run, key, float if is_grid else int)
+    if _holds_choice(key):
+        return choices.settled_call(
+            run, lambda settled: _on_array(run, function, owner, settled, *value), (key,)
+        )
     try:
         if is_grid and owner is not np.index_exp:
             return run.adopt(run.perform(lowering.call, function, owner, key))
@@ -283,6 +300,8 @@ def set_item(run: Interpreter, owner: Any, key: Any, value: Any) -> None:
     if operators.user_method(owner, "__setitem__"):
         return run.call(run.get_attribute(owner, "__setitem__"), key, value)
     if kind is dict:
+        if owner and _needs_search(run, owner, key):
+            return run.call(prelude.replace_entry, owner, key, value)
         changing(run, owner)
         return run.perform(operator.setitem, owner, as_key(key), value)
     if kind is list:
@@ -430,7 +449,8 @@ def call_method(
         own = {"append": append, "extend": extend, "pop": _pop}.get(name)
         if own is not None:
             return run.perform(own, run, *args, **kwargs)
-        if name in ("index", "count", "remove", "sort"):
+        inserts_in_rows = name == "insert" and rows_of(owner) is not None
+        if name in ("index", "count", "remove", "sort") or inserts_in_rows:
             return run.call(getattr(prelude, f"list_{name}"), *args, **kwargs)
         if name == "copy":
             return run.state.made(owner.copy())
@@ -445,6 +465,8 @@ def call_method(
         rest = (_known_slice(rest[0]), *rest[1:]) if name == "insert" and rest else rest
         return _rewrite(run, owner, lambda items: method(items, *rest, **kwargs))
     if method is dict.get and len(rest) in (1, 2):
+        if _needs_search(run, owner, rest[0]):
+            return run.call(prelude.look_up, owner, *(*rest, None)[:2])
         return _present(run, owner.get(as_key(rest[0]), UNBOUND), lambda: (*rest, None)[1])
     for part in args:
         require_known_keys(part)

@@ -162,7 +162,11 @@ class Interpreter:
             host.emit_raise(self.outside, error, source)
         finally:
             self._catching = previous
-        jump(Kind.FAIL, source, error)
+        self.end_path(error, source)
+
+    def end_path(self, error: Any, source: Source | None = None) -> NoReturn:
+        """Stop tracing a path on which `error` has been made certain."""
+        jump(Kind.FAIL, source or self.source(), error)
 
     def divert(self, node: Node) -> Node:
         """Sees each new node. A check that a handler would catch becomes a branch to it."""

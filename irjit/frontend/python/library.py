@@ -46,6 +46,7 @@ _PURE_BUILTINS |= {
 }
 _SILENT = {"logging", "warnings", "_warnings", "pprint"}  # They only report, and return None.
 _CHANGING = {"time", "random", "_random"}  # They give a new value on each call.
+_TAKE_POSITIONS = (np.delete, np.insert, np.take, np.put)  # second, where `[]` counts as ints
 _READS_FILES = ("load", "fromfile", "genfromtxt", "memmap", "mmread", "read")
 _HAS_EFFECTS = ("save", "set_", "seterr", "seed", "tofile", "dump", "write", "mmwrite", "assert_")
 
@@ -105,6 +106,8 @@ def call(run: Interpreter, function: Any, args: tuple[Any, ...], kwargs: dict[st
 
     def prepared(args: Any, kwargs: Any) -> Any:
         convert = functools.partial(_for_library, run, package in _NUMERIC)
+        if len(args) > 1 and any(function is x for x in _TAKE_POSITIONS):
+            args = (args[0], containers.as_array_like(run, args[1], int), *args[2:])
         given = tuple(map(convert, args)), {key: convert(x) for key, x in kwargs.items()}
         return choices.settled_call(run, settled, given)
 

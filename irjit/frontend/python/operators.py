@@ -105,9 +105,11 @@ def operate(run: Interpreter, function: Any, *operands: Any) -> Any:
                 return choices.settled_call(
                     run, functools.partial(_on_arrays, run, function), operands
                 )
-    if all(isinstance(x, (list, tuple)) for x in operands) and plain in (operator.eq, operator.ne):
-        if isinstance(first, list) == isinstance(operands[1], list):
+    if any(all(isinstance(x, kind) for x in operands) for kind in (list, tuple)):
+        if plain in (operator.eq, operator.ne):
             return _maybe_negated(_equal_sequences(run, *operands), plain is operator.ne)
+        if plain in COMPARISONS.values() and not host.is_constant(run.outside, operands):
+            return run.call(prelude.in_order, plain, *operands)
     if any(type(x) is list for x in operands) and plain in (operator.add, operator.mul):
         return containers.combine_lists(run, function, *operands)
     for operand in operands:

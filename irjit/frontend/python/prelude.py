@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from irjit.ir.source import TraceError
+
 NOTHING: Any = ...
 
 
@@ -71,6 +73,31 @@ def contains(container: Any, wanted: Any) -> bool:
     return False
 
 
+def look_up(table: Any, wanted: Any, default: Any = NOTHING) -> Any:
+    for key, item in table.items():
+        if key == wanted:
+            return item
+    if default is NOTHING:
+        raise KeyError(wanted)
+    return default
+
+
+def replace_entry(table: Any, wanted: Any, value: Any) -> None:
+    for key in tuple(table):
+        if key == wanted:
+            table[key] = value
+            return
+    raise TraceError("a new dict key must be known when compiling. Set every key beforehand.")
+
+
+def in_order(comparison: Any, first: Any, second: Any) -> Any:
+    """Two tuples or lists compare as the first items that differ do."""
+    for a, b in zip(first, second):
+        if a != b:
+            return comparison(a, b)
+    return comparison(len(first), len(second))
+
+
 def list_index(items: Any, wanted: Any, /) -> int:
     for position, item in enumerate(items):
         if item is wanted or item == wanted:
@@ -88,6 +115,12 @@ def list_count(items: Any, wanted: Any, /) -> int:
 
 def list_remove(items: Any, wanted: Any, /) -> None:
     del items[list_index(items, wanted)]
+
+
+def list_insert(items: Any, position: Any, item: Any, /) -> None:
+    longer = items[:position] + [item] + items[position:]
+    items.clear()
+    items.extend(longer)
 
 
 def list_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
@@ -184,6 +217,13 @@ def filter_(function: Any, iterable: Any, /) -> Any:
     for item in iterable:
         if item if function is None else function(item):
             yield item
+
+
+def take_while(predicate: Any, iterable: Any, /) -> Any:
+    for item in iterable:
+        if not predicate(item):
+            return
+        yield item
 
 
 def product(iterables: Any) -> Any:

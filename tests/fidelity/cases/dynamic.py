@@ -88,3 +88,23 @@ def array_shrinks_in_a_loop(n):
         primes.append(candidates[0])
         candidates = candidates[candidates % candidates[0] != 0]
     return np.array(primes)
+
+
+@case(lambda: [noise(12), noise(12, seed=1), np.zeros(12)])
+def index_with_a_list_that_may_stay_empty(x):
+    found = []
+    for i in range(len(x)):
+        if x[i] > 0:
+            found.append(i)
+    y = x.copy()
+    y[found] = 0
+    return x[found], y, np.delete(x, found), np.take(x, found)
+
+
+@case(lambda: [noise(12, 3), -np.ones((12, 3))])
+def rows_gathered_onto_none(x):
+    kept = None
+    for row in x:
+        if row[0] > 0:
+            kept = row[None] + 0 if kept is None else np.concatenate([kept, row[None]])
+    return kept

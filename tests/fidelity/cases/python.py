@@ -1,5 +1,6 @@
 """Ordinary Python around NumPy: control flow, builtins, containers, outside state, randomness."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -304,3 +305,50 @@ def generator_argument_advances(t):
 @case(lambda: [(f64(-3, 0.5, 3), limit) for limit in (1.0, 2.0, 0.25, 2.5, 0.0)])
 def float_argument_changes_every_call(x, limit):
     return np.clip(x * limit, -limit - 0.5, limit + 0.5)
+
+
+@case(lambda: [f64(3, 1, 2, 1, 5, 6), f64(1, 1, 1, 1, 1, 1), f64(nan, 2, 1, 0, 4, 4)])
+def tuples_compare_item_by_item(x):
+    return min((value, -i) for i, value in enumerate(x)), (x[0], 1) <= (x[1], 1), [x[0]] < [x[1], 0]
+
+
+@case(lambda: [i64(1, 6, 8, 1, 1, 6), i64(8, 7, 1, 1, 1, 1), i64(7, 1, 1, 1, 1, 1)], raises=KeyError)
+def table_looked_up_by_data(numbers):
+    masses = {1: 1.008, 6: 12.011, 8: 15.999}
+    return masses[int(numbers[0])], sum(masses.get(n, 0.0) for n in numbers)
+
+
+@case(lambda: [f64(1, 2, -1, 3, 4, 5), f64(-1, 2, 1, 3, 4, 5)])
+def take_while_positive(x):
+    return list(itertools.takewhile(lambda value: value > 0, x))
+
+
+@case(lambda: [noise(12, 3), noise(12, 3, seed=1)])
+def counts_and_buckets_chosen_by_data(x):
+    counts, buckets = {0: 0, 1: 0, 2: 0}, [[], [], []]
+    for row in x:
+        counts[row.argmax()] += 1
+        buckets[row.argmax()].append(row.max())
+    return counts, buckets
+
+
+@case(lambda: [noise(12), noise(12, seed=1)])
+def insert_into_a_list_of_varying_length(x):
+    recent = []
+    for value in x:
+        if value > 0:
+            recent.insert(-1, value)
+    return recent
+
+
+@case(lambda: [f64(1, 2), f64(-1, 2)], raises=RuntimeError)
+def message_holds_an_array(x):
+    if x[0] < 0:
+        raise RuntimeError(f"negative: {x}")
+    return x * 2
+
+
+@case(lambda: [ramp(5)], raises=TypeError)
+def write_before_a_failing_library_call(x):
+    x[0] = 7
+    return np.polyfit(x, x[:3], 1)

@@ -63,7 +63,10 @@ class GpuTrace(Trace):
     def assembly(self) -> str:
         return self.ptx(self.target.gpu.arch)  # type: ignore[attr-defined]
 
+    def runnable_code(self) -> NativeCode:
+        return program.link(self.gpu_code, self.device())
+
     def load(self, code: NativeCode | None = None) -> dispatch.Version:
         device, fitted = self.device(), copy.copy(self)
         fitted.interface = gpu_interface.with_device_arrays(self.interface, self.boundary, device)
-        return Trace.load(fitted, code or program.link(self.gpu_code, device))
+        return Trace.load(fitted, code or self.runnable_code())

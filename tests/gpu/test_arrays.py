@@ -187,3 +187,10 @@ def test_without_a_gpu_there_is_an_error_and_still_ptx(monkeypatch):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ".target sm_80" in done.stdout
     assert 'CudaError: device="cuda" needs an NVIDIA GPU' in done.stderr
+
+
+def test_check_compares_the_gpu_with_the_plain_function():
+    checked = irjit.jit(lambda x: x + 1, device="cuda", check=True)
+    assert_same(checked(numbers(3)), numbers(3) + 1)
+    with pytest.raises(irjit.TraceError, match="Pass NumPy arrays"):
+        checked(on_device(numbers(3)))

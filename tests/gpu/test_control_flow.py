@@ -163,3 +163,15 @@ def test_a_prefix_scan_inside_a_loop(either_schedule):
         return x
 
     agree(smooth, numbers(500))
+
+
+def test_a_vmapped_filter_runs_each_problem_apart(either_schedule):
+    def smooth(gain, ys):
+        def step(state, y):
+            mean, weight = state
+            return (mean + weight * (gain @ (y - mean)), weight * 0.9), mean.sum()
+
+        return irjit.scan(step, (np.zeros(3), gain[0, 0]), ys)[1].sum()
+
+    batched = irjit.vmap(smooth, in_axes=(None, 0))
+    agree(batched, numbers((3, 3)) / 9, numbers((700, 20, 3)))

@@ -195,3 +195,13 @@ def test_large_contiguous_arrays_move_sixteen_bytes_at_a_time():
         ptx = irjit.jit(function).trace(big).ptx()
         accesses = re.findall(r"\b(?:ld|st)\.global\S*", ptx)
         assert accesses and all(re.search(r"\.v4\..32|\.v2\..64", x) for x in accesses)
+
+
+def test_a_row_kernel_whose_scratch_is_indexed_by_the_row_twice():
+    def shifted(x):
+        y = np.exp(x)
+        y[np.diag_indices(len(x))] += 1
+        np.einsum("ii->i", y)[...] *= 2
+        return y / 3
+
+    agree(shifted, numbers((300, 300)))

@@ -48,3 +48,11 @@ def test_the_gradient_through_a_cholesky_factor(n):
 def test_a_factorisation_that_fails_raises(function, n):
     with pytest.raises(np.linalg.LinAlgError):
         irjit.jit(lambda a: function(a))(on_device(np.ones((n, n))))
+
+
+def test_the_gradient_of_a_gaussian_likelihood(either_schedule):
+    def likelihood(a, y):
+        factor = np.linalg.cholesky(a)
+        return (np.linalg.solve(factor, y) ** 2).sum() + np.log(np.diag(factor)).sum()
+
+    on_the_gpu(irjit.grad(likelihood), positive_definite((20, 20), "f8"), numbers(20))

@@ -107,12 +107,14 @@ class _KernelEmitter:
     def emit(self, heeds_status: bool) -> None:
         launch, function = self.launch, self.function
         scalars = self.place_storages()
+        swap_flags = [x.were_swapped.storage for x in launch.steps if isinstance(x, Unswap)]
         if heeds_status:
             with function.when(function.load(self.status, INT32).ne(0), likely=False):
                 function.leave()
         self.emit_steps(launch.steps)
         with only_if(self.is_leader):
-            for storage in scalars:
+            # In a launch by rows, a block that starts late must still find the old values.
+            for storage in scalars if launch.meeting != "row" else swap_flags:
                 if storage in launch.uses.writes and storage not in launch.private:
                     _copy(storage, self.slot(storage), self.memory.pointer(storage))
         function.ret()

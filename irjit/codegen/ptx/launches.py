@@ -220,7 +220,10 @@ class _Planner:
 
     def add_by_rows(self, step: Step, kernels: list[Kernel], unswaps: list[Unswap]) -> bool:
         """If no row of a loop needs another's, each group of threads keeps one row throughout."""
-        turned = {x: [_kept_first(nest, self.exprs) for nest in x.nests] for x in kernels}
+        shared = _shared_extent(list(nests_in(kernels)))
+        if shared is None:
+            return False
+        turned = {x: [_led_by(shared, nest, self.exprs) for nest in x.nests] for x in kernels}
         nests = [nest for kernel in kernels for nest in turned[kernel]]
         rows, uses = nests[0].axes[:1], self.uses([step])
         written = {s for nest in nests for s in nest.written}
@@ -229,21 +232,19 @@ class _Planner:
         scalar_uses = joined(map(self.where.own_uses, scalar_steps))
         private = self.where.private_to([step])
         counters = {x.index.storage for x in scalar_steps if isinstance(x, loops.Loop)}
+        finished = counters | (private if self.repeats else self.where.finished_by(step))
         if not (
-            rows
-            and all(nest.axes[:1] == rows and rows[0] not in nest.folded for nest in nests)
-            and _rows_keep_apart(nests, rows[0], written, unswaps)
+            _rows_keep_apart(nests, rows[0], written, unswaps)
             and scalar_uses.all.isdisjoint(written)
-            and scalar_uses.writes <= self.where.scalars & (private | counters)
+            and scalar_uses.writes <= self.where.scalars & finished
             and not (
                 is_observable([step], uses)
                 and any(isinstance(x, loops.Check) for x in scalar_steps)
             )
         ):
             return False
-        local = {s for kernel in kernels for s in kernel.scratch} | (
-            set() if self.repeats else private
-        )
+        local = {s for kernel in kernels for s in kernel.scratch}
+        local |= set() if self.repeats else private
         local -= {s for x in unswaps for s in (x.first, x.second)}
         scratch = stages.row_sizes(nests, rows, local)
         widest = replace(self.grid, threads=stages.threads_for(nests), is_looping=True)
@@ -332,8 +333,19 @@ def _is_serial(kernel: Kernel) -> bool:
     return any(w.combine and not atomics.can_combine(w.combine, w.array.dtype) for w in scatters)
 
 
-def _kept_first(nest: Nest, exprs: Expressions) -> Nest:
-    order = sorted(nest.axes, key=lambda axis: axis in nest.folded)
+def _shared_extent(nests: Sequence[Nest]) -> Size | None:
+    """An extent that each nest has on a kept axis: a batch's, if any is. Long ones come first."""
+    kept = [[x.extent for x in nest.axes if x not in nest.folded] for nest in nests]
+    common = [extent for extent in kept[0] if all(extent in others for others in kept)]
+    is_leading = lambda extent: all(extents[0] == extent for extents in kept)
+    return max(
+        common, key=lambda n: (is_leading(n) and layout.guess(n) > 8, layout.guess(n)), default=None
+    )
+
+
+def _led_by(extent: Size, nest: Nest, exprs: Expressions) -> Nest:
+    first = next(x for x in nest.axes if x.extent == extent and x not in nest.folded)
+    order = [first, *(axis for axis in nest.axes if axis is not first)]
     if order[0] is nest.axes[0]:
         return nest
     axes = dict(zip(order, exprs.axes([axis.extent for axis in order])))

@@ -13,7 +13,6 @@ from irjit.codegen.ptx.machine import VECTOR_BYTES
 from irjit.codegen.ptx.stages import Rows
 from irjit.codegen.ptx.threads import Team
 from irjit.codegen.vectors import Place
-from irjit.ir import sizes
 from irjit.ir.graph import Node
 from irjit.ir.sizes import Shape, Size, Variable
 from irjit.ir.types import INDEX
@@ -32,7 +31,7 @@ class Memory(Evaluator):
         self.pointers: dict[Storage, Value | Local] = {}
         self.registers: set[Storage] = set()  # every thread has its own copy of the whole
         self.own: set[Storage] = set()  # only one thread ever sees it
-        self.row_origins: dict[Storage, dict[Axis, int]] = {}
+        self.rows_of: dict[Storage, Shape] = {}  # the leading indices that scratch does without
         self.has_one_thread = False
 
     def with_rows(self, stage: Rows, pointers: Mapping[Storage, Value]) -> Memory:
@@ -41,7 +40,7 @@ class Memory(Evaluator):
         inner.pointer, inner.pointers = inner._pointer, {**self.pointers, **pointers}
         inner.registers = self.registers | {s for s in pointers if stage.scratch[s] == 1}
         inner.own = self.own | (set(pointers) if stage.group == 1 else set())
-        inner.row_origins = dict.fromkeys(pointers, dict.fromkeys(stage.rows, 0))
+        inner.rows_of = dict.fromkeys(pointers, tuple(row.dim for row in stage.rows))
         return inner
 
     def _pointer(self, storage: Storage) -> Value:
@@ -68,8 +67,8 @@ class Memory(Evaluator):
         return not (self.has_one_thread or storage in self.own)
 
     def offset(self, array: Array, offset: Size) -> Size:
-        origin = self.row_origins.get(array.storage)
-        return sizes.substitute(offset, origin.get) if origin else offset
+        rows = self.rows_of.get(array.storage)
+        return offset - array.offset(rows) if rows else offset
 
     def place(self, array: Array, offset: Size, point: Point) -> Place:
         return super().place(array, self.offset(array, offset), point)

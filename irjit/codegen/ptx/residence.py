@@ -53,6 +53,8 @@ class Residence:
         self._fits: dict[Step, bool] = {}
         steps = list(loops.walk(program.steps))
         self.mentions = Counter(storage for step in steps for storage in self.own_uses(step).all)
+        self._order = {step: k for k, step in enumerate(steps)}
+        self._last_mention = {s: k for k, x in enumerate(steps) for s in self.own_uses(x).all}
         temporaries = (
             s for s in self.mentions if s.kind == "temporary" and s.size and is_tiny(s.size)
         )
@@ -93,6 +95,12 @@ class Residence:
         """The temporaries that nothing but these steps mentions."""
         inside = Counter(s for step in loops.walk(steps) for s in self.own_uses(step).all)
         return {s for s, n in inside.items() if s.kind == "temporary" and n >= self.mentions[s]}
+
+    def finished_by(self, step: Step) -> set[Storage]:
+        """The temporaries that nothing mentions after a step outside any loop."""
+        end = self._order[list(loops.walk([step]))[-1]]
+        used = self.uses([step]).all
+        return {s for s in used if s.kind == "temporary" and self._last_mention[s] <= end}
 
     def divide(self, nest: Nest) -> tuple[Nest | None, Nest | None]:
         """A nest with no axes, as its part on the device and then its part on the host."""

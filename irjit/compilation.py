@@ -87,6 +87,10 @@ class Trace:
 
         return Explanation(pipeline.lower(self.optimized, self.target))
 
+    def runnable_code(self) -> NativeCode:
+        """`code`, with all that it refers to loaded into this process."""
+        return self.code
+
     def load(self, code: NativeCode | None = None) -> dispatch.Version:
         """Make machine code, which applies only while the settings stay as they are."""
         key = api.Item(api.Constant(config.code_key), 0)

@@ -52,7 +52,7 @@ class CheckedCall:
         self.rehearsed = rewrite(api.Container(tuple, parts))
         self.inputs = [dataclasses.replace(x, origin=rewrite(x.origin)) for x in interface.inputs]
         self.cleanups = tuple(map(rewrite, interface.cleanups))
-        self.compiled = self._variant(trace.graph, trace.code, self.rehearsed)
+        self.compiled = self._variant(trace.graph, trace.runnable_code(), self.rehearsed)
 
     def version(self) -> dispatch.Version:
         """Has the trace's guards and inputs, runs no graph, and calls this object."""

@@ -111,7 +111,7 @@ def _product(a: Node, b: Node) -> Node | None:
 
 def _is_made_of_squares(x: Node, depth: int) -> bool:
     if x.op is ew.MUL:
-        return _same(*x.operands)
+        return _same(x.operands[0], x.operands[1])
     is_total = _is_sum(x) or x.op in (ew.ADD, ops.VIEW, ops.RESHAPE)
     return is_total and depth > 0 and all(_is_made_of_squares(y, depth - 1) for y in x.operands)
 

@@ -41,12 +41,19 @@ _UFUNCS = {
     "abs": np.absolute,
     "invert": np.invert,
 }
+_OF_COMPLEX = {getattr(operator, name) for name in "add sub mul truediv pow eq ne".split()}
 _ARRAY_LIKES = (list, tuple, range, np.ndarray, np.generic)
 
 
 def _operate(function: Any, ufunc: np.ufunc, *operands: Any) -> Any:
     if all(map(python_type, operands)):
         return arithmetic(function, *operands)
+    if python_type(operands[0]) is complex and function in _OF_COMPLEX:
+        # np.float64 is a float, so Python's complex answers before NumPy is asked.
+        other = operands[1]
+        if isinstance(other, (NumpyScalar, np.float64)) and other.dtype == np.float64:
+            real = PythonScalar(other.node) if isinstance(other, Traced) else float(other)
+            return arithmetic(function, operands[0], real)
     if not any(isinstance(x, Traced) for x in operands):
         return function(*operands)
     foreign = [x for x in operands if not (isinstance(x, Traced) or python_type(x))]

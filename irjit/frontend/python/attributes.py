@@ -92,6 +92,9 @@ def _look_up(run: Interpreter, owner: Any, name: str) -> Any:
         member = getattr(owner.type, name, UNBOUND)
         if isinstance(member, _NATIVE_METHODS):
             return Method(member, owner)
+        is_plain = owner.type.__module__ == "builtins" and not issubclass(owner.type, OSError)
+        if name == "args" and is_plain and owner.args[0] is owner.type:
+            return owner.args[1]  # as they were given to the exception's class
         return text.later(run, object, getattr, owner, name)
     if kind is Super:
         return _inherited(run, owner, name)

@@ -213,3 +213,8 @@ def overflow_and_saturation(x):
 @case(lambda: [i8(-128, -27, 0, 8, 127), u8(0, 8, 255)])
 def small_integers_through_ufuncs(x):
     return np.clip(x, -500, 500), np.square(x), np.cbrt(x), x < 1000
+
+
+@case(lambda: [f64(1, 2), f32(1, 2)])
+def python_complex_takes_a_float64_as_a_float(x):
+    return 1j * x[0], x[0] * 1j, (1 + 1j) / x[1], 1j == x[0], x.astype(np.float32) * (1j + x[0])

@@ -352,3 +352,13 @@ def message_holds_an_array(x):
 def write_before_a_failing_library_call(x):
     x[0] = 7
     return np.polyfit(x, x[:3], 1)
+
+
+@case(lambda: [f64(1, 2), f64(-1, 2)])
+def exception_carries_a_value(x):
+    try:
+        if x[0] < 0:
+            raise ValueError("negative", x[0])
+    except ValueError as error:
+        return error.args[1] * 2
+    return x[1]

@@ -9,7 +9,8 @@ from __future__ import annotations
 import enum
 import functools
 import types
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,7 +82,11 @@ class Outside:
         self.cleanups: list[Call] = []
         self.unread: list[Unread] = []
         self.variables: dict[Any, OutsideVariable] = {}
-        self._lifted: dict[Place, Any] = {}
+        self.lifted: dict[Place, Any] = {}
+        self.used_at: dict[Place, int] = {}  # when each variable or attribute was last mentioned
+        self.at_end: list[Callable[[], None]] = []
+        self._mentions: Counter[int] = Counter()  # of containers, less those for callbacks
+        self._handed: set[int] = set()
         self._shared: dict[int, tuple[Place, Any]] = {}
 
     def guard(self, guard: Guard) -> None:
@@ -99,10 +104,10 @@ class Outside:
 
     def lift(self, value: Any, place: Place, name: str) -> Any:
         """What stands for the object at `place`. A list or dict is still `Unread`."""
-        if place not in self._lifted:
+        if place not in self.lifted:
             self.history.describe(place, name, _describe(value))
-            self._lifted[place] = self._lift(value, place, name)
-        return self._lifted[place]
+            self.lifted[place] = self._lift(value, place, name)
+        return self.lifted[place]
 
     def library_value(self, value: Any) -> Any:
         """What stands for an object that is always the same one, such as a library's attribute."""
@@ -341,6 +346,7 @@ class Outside:
             else:
                 self.guard(Missing(Item(holder, name)))
             self.variables[key] = OutsideVariable(name, value, holder, is_cell=False)
+        self.used_at[Item(self.variables[key].holder, name)] = self.state.now()
         return self.variables[key]
 
     def cell_variable(self, cell: types.CellType, holder: Place, name: str) -> Variable:
@@ -355,6 +361,7 @@ class Outside:
             known = self.variables[id(cell)] = OutsideVariable(name, value, holder, is_cell=True)
         elif known.holder != holder:
             self.guard(Is(holder, known.holder))
+        self.used_at[Attribute(holder, "cell_contents")] = self.state.now()
         return known
 
     def field(self, instance: Any, name: str) -> Field:
@@ -365,6 +372,8 @@ class Outside:
             value = self._fetch(shadow, name)
             shadow.found[name] = value
             field.put(value)
+        if shadow is not None:
+            self.used_at[Attribute(shadow.place, name)] = self.state.now()
         return field
 
     def _fetch(self, shadow: Shadow, name: str) -> Any:
@@ -375,6 +384,8 @@ class Outside:
             value = on_class if value is UNBOUND else value
         elif value is UNBOUND and hasattr(bound := _bound(on_class, shadow.real), "__func__"):
             self.guard_same(Attribute(place, "__func__"), bound.__func__)
+            if bound.__self__ is shadow.real:
+                self.guard(Is(Attribute(place, "__self__"), shadow.place))
             return UNBOUND
         is_computed = is_code or (value is UNBOUND and hasattr(type(shadow.real), "__getattr__"))
         if is_computed and type(shadow.real).__dictoffset__:
@@ -401,10 +412,10 @@ class Outside:
     def object_node(self, place: Place | Call, value: Any) -> Node:
         """The parameter through which host calls get the object at `place`."""
         key = (place, "object")
-        if key not in self._lifted:
+        if key not in self.lifted:
             node = self.inputs.param(Input(place, "object"), ArrayType(OBJECT), "object", value)
-            self._lifted[key] = node  # type: ignore[index]
-        return self._lifted[key]  # type: ignore[index]
+            self.lifted[key] = node  # type: ignore[index]
+        return self.lifted[key]  # type: ignore[index]
 
     def as_handle(self, value: Any) -> Any:
         """The real object behind a shadow or its method, for code that may change it."""
@@ -412,19 +423,35 @@ class Outside:
             return Method(value.function, self.as_handle(value.owner))
         found = self.shadows.get(id(value))
         if found is not None:
+            self._handed.add(id(found.real))
+            self._mentions[id(found.real)] -= 1
             return Handle(found.real, found.place)
         lists = (Handle(x.value, x.place) for x in self.unread if x.appended is value is not None)
         return next(lists, value)
+
+    def mention(self, value: Any) -> Any:
+        """Count an expression that gives an outside container."""
+        if type(value) is Unread:
+            self._mentions[id(value.value)] += 1
+        elif type(value) in (list, dict) and id(value) in self.shadows:
+            self._mentions[id(self.real[id(value)])] += 1
+        return value
+
+    def containers_read(self) -> list[Place]:
+        """The outside containers that the program does more with than hand to callbacks."""
+        only_handed = {key for key in self._handed if self._mentions[key] <= 0}
+        keys = (key for key, real in self.real.items() if type(real) in (list, dict, set))
+        return [self.places[key] for key in keys if id(self.real[key]) not in only_handed]
 
     def locked_node(self, handle: Handle) -> Node:
         """The parameter for a random generator, whose lock is held while the graph runs."""
         if handle.birth:
             return self.object_node(handle.place, handle.value)
         key: Any = (handle.place, "locked")
-        if key not in self._lifted:
-            self._lifted[key] = self.object_node(Call(_locked, (handle.place,)), handle.value)
+        if key not in self.lifted:
+            self.lifted[key] = self.object_node(Call(_locked, (handle.place,)), handle.value)
             self.cleanups.append(Call(_unlocked, (handle.place,)))
-        return self._lifted[key]
+        return self.lifted[key]
 
     def guards_apart(self) -> Iterator[Guard]:
         """An object that is written to must not be one of the others on a later call."""

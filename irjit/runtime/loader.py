@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import platform
@@ -164,15 +165,22 @@ def undefined_symbols(code: bytes) -> list[str]:
     return [name for name in found if name != "_GLOBAL_OFFSET_TABLE_"]
 
 
+def _python_symbol(name: str) -> int:
+    return ctypes.addressof(ctypes.c_void_p.in_dll(ctypes.pythonapi, name))
+
+
 class Library:
     """Object code linked into this process. It stays until this object is dropped."""
 
     def __init__(self, code: bytes, symbols: Mapping[str, int]) -> None:
+        needed = undefined_symbols(code)
+        # Numba gives some of Python's names other meanings in LLVM's table, which all share.
+        symbols = {n: _python_symbol(n) for n in needed if n.startswith("PyExc_")} | dict(symbols)
         declarations = "\n".join(f'@"{name}" = external global i8' for name in symbols)
         stub = llvm.parse_assembly(declarations)
         # llvmlite's memory manager keeps the sections together, as the small code model needs.
         self._engine = llvm.create_mcjit_compiler(stub, _machine(host()), use_lmm=True)
-        for name in undefined_symbols(code):  # LLVM would bind them to null and say nothing
+        for name in needed:  # LLVM would bind them to null and say nothing
             if not (symbols.get(name) or llvm.address_of_symbol(name)):
                 raise RuntimeError(f"generated code calls {name}, which this process lacks")
         for name, address in symbols.items():

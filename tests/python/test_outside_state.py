@@ -213,3 +213,17 @@ def test_changing_strides_share_a_version():
         column = noise(n, n)[:, 1]
         np.testing.assert_array_equal(compiled(column), column * 2)
     assert len(compiled.versions) == 2
+
+
+def test_a_method_borrowed_from_another_object_is_seen():
+    class Scaled:
+        def __init__(self, factor):
+            self.factor = factor
+
+        def apply(self, x):
+            return x * self.factor
+
+    model, call = Scaled(2.0), lambda model, x: model.apply(x)
+    compiled = assert_same(call, lambda: (model, X))
+    model.apply = Scaled(3.0).apply
+    assert_same_call(call, compiled, lambda: (model, X))

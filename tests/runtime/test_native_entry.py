@@ -242,3 +242,13 @@ def test_code_that_calls_a_missing_function_is_refused():
             api.Interface(0, (), (), (), Constant(None)),
             body=lambda f, call, data: f.call("no_such_function", None),
         )
+
+
+def test_pythons_exceptions_keep_their_meaning_once_numba_has_compiled():
+    pytest.importorskip("numba").njit(lambda x: x + 1)(1)
+    library = support.load(
+        "@PyExc_Exception = external global ptr\n"
+        "define ptr @get() {\n  %found = load ptr, ptr @PyExc_Exception\n  ret ptr %found\n}",
+        {},
+    )
+    assert ctypes.CFUNCTYPE(ctypes.c_void_p)(library["get"])() == id(Exception)

@@ -10,7 +10,7 @@ from irjit.ir import build, elementwise as ew, ops, sizes
 from irjit.ir.elementwise import Elementwise
 from irjit.ir.graph import Node
 from irjit.ir.index_map import IndexMap, splitting_map
-from irjit.ir.types import BOOL
+from irjit.ir.types import BOOL, INDEX
 from irjit.passes.rewriting import Rules, constant_of
 
 simplify = Rules()
@@ -77,6 +77,23 @@ def reduce_booleans_as_integers(node: Node) -> Node | None:
         return ops.REDUCE(bits, **node.attrs)
     bitwise = {ew.ADD: ew.OR, ew.MAXIMUM: ew.OR, ew.MUL: ew.AND, ew.MINIMUM: ew.AND}
     return ew.NE(build.reduce(bits, node.attrs["axes"], bitwise.get(combine, combine)), 0)
+
+
+@simplify.on(ops.REDUCE)
+def count_in_narrow_integers(node: Node) -> Node | None:
+    """A count that cannot overflow them fits more lanes in a vector."""
+    (x,), axes = node.operands, node.attrs["axes"]
+    if node.attrs["combine"] is not ew.ADD or x.op is not ew.CAST or x.dtype != INDEX:
+        return None
+    length = sizes.product(x.shape[k] for k in axes)
+    if (
+        x.operands[0].dtype != BOOL
+        or sizes.known_lt(length, 64)
+        or not sizes.known_lt(length, 2**31)
+    ):
+        return None
+    narrow = build.cast(x.operands[0], np.dtype(np.int32))
+    return build.cast(build.reduce(narrow, axes, ew.ADD), INDEX)
 
 
 @simplify.on(Elementwise)

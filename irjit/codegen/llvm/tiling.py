@@ -43,7 +43,8 @@ _TILE_BYTES = 1 << 14  # that one tile touches
 _CONTRACTION_TILE_BYTES = 3 << 16
 _CONTRACTION_ROWS = 48  # at least, to pay for streaming the other operand once a tile
 _LARGEST_ROW = 1 << 16  # bytes; past this, tile the next axis in
-_TASK_CYCLES = 12_000  # the least work worth handing to another core
+_LEAST_TASK_CYCLES = 4_000  # worth handing to another core
+_TASK_CYCLES = 16_000  # once there are a few tasks
 _MOST_TASKS = 64
 _FEW_TASKS = 16
 _TILES_IN_A_SUM = 64  # that one task adds up
@@ -83,7 +84,7 @@ class Tiler:
         if not (self.loops and is_split) or kernel.scratch:
             return steps
         is_short = Array.temporary(BOOL, ())
-        work, limit = self.exprs.index(tiled.work), self.exprs.index(2 * _TASK_CYCLES)
+        work, limit = self.exprs.index(tiled.work), self.exprs.index(_TASK_CYCLES)
         test = Nest((), (Write(is_short, (), self.exprs.apply(ew.LT, work, limit, dtype=BOOL)),))
         whole = _KernelTiler(self, Kernel((), kernel.nests), can_pack=False).steps()
         return [test, Branch(is_short, whole, steps)]
@@ -277,9 +278,9 @@ class _KernelTiler:
         if isinstance(units, int) and isinstance(extent, int) and isinstance(kernel.work, int):
             # Even out the tiles, and make enough of them to share.
             outer = math.prod(map(estimate, list(kernel.extents.values())[:-1]))
-            wanted = min(kernel.work // _TASK_CYCLES, 16, max(2 * extent // least, 2)) // max(
-                outer, 1
-            )
+            wanted = min(
+                estimate(_tasks_for(kernel.work)), _FEW_TASKS, max(2 * extent // least, 2)
+            ) // max(outer, 1)
             count = max(-(-extent // (units * unit)), wanted, 1)
             count += count % 2 if count > 1 and outer == 1 else 0
             units = max(-(-extent // (count * unit)), 1)
@@ -299,7 +300,7 @@ class _KernelTiler:
         kernel = self.kernel
         if not kernel.extents or any(map(is_serial, kernel.nests)):
             return
-        tasks = sizes.minimum(kernel.work // _TASK_CYCLES, _MOST_TASKS)
+        tasks = _tasks_for(kernel.work)
         partials = {write.array for nest in kernel.nests for write in kernel.crossing(nest)}
         if partials:
             tasks = sizes.maximum(tasks, kernel.tiles // _TILES_IN_A_SUM)
@@ -401,3 +402,8 @@ def _steps_in_a_row(plan: Plan, axis: Axis, row: Axis | None) -> int:
     merged = (*plan.merged[axis], axis)
     inner = sizes.product(a.extent for a in merged if a is not row)
     return math.gcd(*sizes.terms(inner).values()) if row in merged else 0
+
+
+def _tasks_for(work: Size) -> Size:
+    few = sizes.minimum(work // _LEAST_TASK_CYCLES, 4 + work // _TASK_CYCLES)
+    return sizes.minimum(few, _MOST_TASKS)

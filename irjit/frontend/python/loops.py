@@ -12,7 +12,7 @@ from irjit.frontend.python.flow import Path, jump
 from irjit.frontend.python.jumps import Jump, Kind, Unwind, has_failed
 from irjit.frontend.python.merge import Merge, Unmergeable
 from irjit.frontend.python.slots import Arrival, Side, Trips
-from irjit.frontend.python.unshared import join_unshared
+from irjit.frontend.python.unshared import join_unshared, join_unshared_lists
 from irjit.frontend.state import Location, Site
 from irjit.frontend.tracer import Traced, Tracer
 from irjit.frontend.values import DEAD, Choice
@@ -184,6 +184,8 @@ class _Stage:
             step = lambda _: loop.step(head.trip + self.skipped)  # type: ignore[operator]
             outcome = run.flow.collect(lambda: run.flow.split(choice, step, loop.site))
             loop.tidy()
+            if merge.is_exact and not has_failed(outcome):
+                join_unshared_lists(run, self.start)
             raise Unwind(outcome)
 
         return run.flow.path(body, trip)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from irjit.frontend.python.slots import Side
 from irjit.frontend.rows import renumbered
@@ -17,13 +18,44 @@ from irjit.frontend.values import Choice, walk
 from irjit.ir import build, elementwise as ew
 from irjit.ir.graph import Node
 
+if TYPE_CHECKING:
+    from irjit.frontend.python.interpreter import Interpreter
 
-def join_unshared(side: Side, state: State, start: int) -> None:
+
+def _held(values: Iterable[Any], state: State) -> Iterator[Any]:
+    """What `values` refer to, once for each of them that does."""
+
     def fields(instance: Any) -> Any:
         is_object = state.find(instance) and not isinstance(instance, set)
         return own_attributes(instance).values() if is_object else ()
 
-    held = (x for value in side.written.values() for x in walk(value, fields))
+    return (x for value in values for x in walk(value, fields))
+
+
+def join_unshared_lists(run: Interpreter, start: int) -> None:
+    """The same for lists. This runs at the end of a trip, while its writes are in force."""
+    state = run.state
+    written = {location: location.get() for location in state.regions[-1].before}
+    uses = Counter(map(id, _held(written.values(), state)))
+
+    def is_unshared(option: Any) -> bool:
+        storage = state.find(option) if type(option) is list else None
+        is_own = storage is not None and storage.birth > start and not storage.aliases
+        return is_own and uses[id(option)] == 1
+
+    for location, value in written.items():
+        if type(location) is Variable and type(value) is Choice:
+            free = [k for k, option in enumerate(value.options) if is_unshared(option)]
+            if len(free) > 1:
+                numbers = [free.index(k) if k in free else 0 for k in range(len(value.options))]
+                lists = tuple(value.options[k] for k in free)
+                among = Choice(renumbered(value.tag, numbers), lists)
+                joined = run.flow.split(among, lambda x: state.made(x.copy()), location)
+                state.assign(location, _with_one_option(value, free, joined))
+
+
+def join_unshared(side: Side, state: State, start: int) -> None:
+    held = _held(side.written.values(), state)
     uses = Counter(root(x.cell) for x in held if type(x) is Tracer)
 
     def is_unshared(option: Any) -> bool:
@@ -60,7 +92,11 @@ def _joined(choice: Choice, alike: list[int], state: State) -> Any:
         storage.sites |= source.sites
         for alias in source.aliases:
             storage.may_alias(alias)
+    return _with_one_option(choice, alike, array)
+
+
+def _with_one_option(choice: Choice, alike: list[int], joined: Any) -> Any:
     kept = [k for k in range(len(choice.options)) if k not in alike[1:]]
     numbers = [kept.index(alike[0] if k in alike else k) for k in range(len(choice.options))]
-    options = tuple(array if k == alike[0] else choice.options[k] for k in kept)
-    return Choice(renumbered(choice.tag, numbers), options) if len(kept) > 1 else array
+    options = tuple(joined if k == alike[0] else choice.options[k] for k in kept)
+    return Choice(renumbered(choice.tag, numbers), options) if len(kept) > 1 else joined

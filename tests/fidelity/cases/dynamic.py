@@ -108,3 +108,25 @@ def rows_gathered_onto_none(x):
         if row[0] > 0:
             kept = row[None] + 0 if kept is None else np.concatenate([kept, row[None]])
     return kept
+
+
+@case(lambda: [noise(n, seed=n) for n in (40, 7, 300)])
+def mean_of_each_run(x):
+    means, run = [], []
+    for value in x:
+        if value > 0:
+            run.append(value)
+        elif run:
+            means.append(np.mean(run))
+            run = []
+    return means, run
+
+
+def sum_by_halves(x):
+    half = len(x) // 2
+    return x.sum() if half < 2 else sum_by_halves(x[:half]) + sum_by_halves(x[half:])
+
+
+@case(lambda: [noise(n) for n in (6, 7, 33)])
+def recursion_ends_on_a_size_that_changes(x):
+    return sum_by_halves(x)

@@ -8,6 +8,7 @@ import itertools
 import mmap
 import os
 import subprocess
+import threading
 import traceback
 from ctypes import c_int, c_int64, c_void_p
 
@@ -27,6 +28,8 @@ INVALID_VALUE, OUT_OF_MEMORY, LAUNCH_FAILED, UNKNOWN = 1, 2, 719, 999
 
 libc = ctypes.CDLL(None)
 libc.mprotect.argtypes = c_void_p, ctypes.c_size_t, c_int
+
+_ONE_AT_A_TIME = threading.RLock()  # All launches share one set of fibers.
 
 
 class Guarded:
@@ -76,7 +79,7 @@ class Simulator(driver.Driver):
         self.shared = [Guarded(SHARED_BYTES) for _ in range(PROCESSORS)]
         self.table = (c_void_p * MOST_FUNCTIONS)()
         self.doors = support.load(doors(), {"table": ctypes.addressof(self.table)})
-        self.recording = None
+        self.capture = threading.local()  # A capture takes in its own thread's work alone.
         self.launches = self.replays = self.waits = 0
         super().__init__()
 
@@ -99,7 +102,8 @@ class Simulator(driver.Driver):
     def reporting(function):
         def call(*arguments):
             try:
-                return function(*arguments) or 0
+                with _ONE_AT_A_TIME:
+                    return function(*arguments) or 0
             except Exception:
                 traceback.print_exc()
                 return UNKNOWN
@@ -112,6 +116,10 @@ class Simulator(driver.Driver):
     def keep(self, out, thing=None):
         out[0] = next(self.handles)
         self.objects[out[0]] = thing
+
+    @property
+    def recording(self):
+        return getattr(self.capture, "work", None)
 
     def queue(self, work):
         return work() if self.recording is None else self.recording.append(work)
@@ -200,11 +208,11 @@ class Simulator(driver.Driver):
     def cuStreamBeginCapture_v2(self, stream, mode):
         if stream == driver.LEGACY_STREAM:
             return INVALID_VALUE
-        self.recording = []
+        self.capture.work = []
 
     def cuStreamEndCapture(self, stream, out):
         self.keep(ctypes.cast(out, ctypes.POINTER(c_void_p)), self.recording)
-        self.recording = None
+        self.capture.work = None
 
     def cuGraphInstantiateWithFlags(self, out, graph, flags):
         self.keep(out, self.objects[graph])

@@ -121,7 +121,7 @@ def callback(fn: Function, result_spec: Any, *args: Any, **kwargs: Any) -> Any:
     fn, args = outside.as_handle(fn), tuple(map(outside.as_handle, args))
     kwargs = {name: outside.as_handle(value) for name, value in kwargs.items()}
     if result_spec is None:
-        return host.report(outside, fn, args, kwargs)
+        return host.report(outside, fn, args, kwargs, is_callback=True)
     leaves, structure = pytree.flatten(result_spec)
     names: dict[str, Any] = {}
 

@@ -61,6 +61,11 @@ def check(
         raise error(message.format(*values))
 
 
+def refuse_unless(ok: Node | bool, reason: str, remedy: str) -> None:
+    """Refuse the calls on which `ok` fails, when they get here."""
+    check(ok, TraceError, _located(reason, remedy).replace("{", "{{").replace("}", "}}"))
+
+
 def presume(ok: Node | bool, deciding: Iterable[Size], otherwise: str) -> None:
     """Compile only the case `ok`, since `otherwise` would give the result another form.
 
@@ -72,7 +77,7 @@ def presume(ok: Node | bool, deciding: Iterable[Size], otherwise: str) -> None:
     if nodes and all(node.op is PARAM and node.graph.parent is None for node in nodes):
         raise NeedsValue(nodes, "this integer")
     remedy = "Make that case a branch of its own, or use NumPy's types."
-    check(ok, TraceError, _located(f"{otherwise} must be known when compiling", remedy))
+    refuse_unless(ok, f"{otherwise} must be known when compiling", remedy)
 
 
 # Conditions on sizes: a bool where bounds decide them, otherwise a bool scalar node.

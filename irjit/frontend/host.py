@@ -9,6 +9,7 @@ import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,7 +21,8 @@ from irjit.frontend.kinds import is_library
 from irjit.frontend.numpy.broadcasting import common_shape
 from irjit.frontend.numpy.convert import asarray
 from irjit.frontend.outside import Outside
-from irjit.frontend.results import Exporter, carry_out, changes
+from irjit.frontend.pending import Pending, has_writes
+from irjit.frontend.results import Exporter, carry_out
 from irjit.frontend.samples import Sampler
 from irjit.frontend.tracer import Traced, Tracer, from_node, laid_out
 from irjit.frontend.values import Deferred, Handle, Method, Stateful, Undecided, Unread, walk
@@ -32,7 +34,7 @@ from irjit.ir.source import Failure, Source, TraceError
 from irjit.ir.types import BOOL, INDEX, OBJECT, ArrayType, Sibling
 
 _OURS = (Traced, Undecided, Stateful, Handle, Unread, Method, functools.partial)
-WRITES_BEFORE_AN_ERROR = "writes before an error"
+WRITES_BEFORE_AN_ERROR, RAISE = "writes before an error", "raise"
 _USE_CALLBACK = "Call it through irjit.callback, which takes the type of the result."
 
 
@@ -82,9 +84,25 @@ def refuse_handle(handle: Handle) -> NoReturn:
     )
 
 
-def uncatchable(kind: type) -> TraceError:
+def uncatchable(kind: type, source: Source | None) -> TraceError:
     reason = f"the {kind.__name__} that this may raise cannot be caught in compiled code"
-    return TraceError(f"{current_source()}: {reason}. Put the `try` around the compiled call.")
+    return TraceError(f"{source}: {reason}. Put the `try` around the compiled call.")
+
+
+@dataclass(frozen=True)
+class Refusal(Failure):
+    """Stands for a failure that cannot be raised faithfully where its check now is."""
+
+    original: Failure | None = None  # for when a transform has moved the check
+
+    @staticmethod
+    def of(reason: str, is_final: bool, failure: Failure) -> Refusal:
+        def error(*values: Any) -> TraceError:
+            refusal = TraceError(reason)
+            refusal.__cause__ = failure.exception(list(values), None)
+            return refusal
+
+        return Refusal(error, None, None if is_final else failure)
 
 
 def noted(error: Any, source: Source | None) -> Any:
@@ -112,27 +130,24 @@ def without_values(error: Any) -> BaseException:
     return _duplicate(kind.__new__(kind, "(its message has run-time values)"))
 
 
-class _Keeper(Exporter):
-    """For values that stay with the caller, who may write to them."""
-
-    def array(self, array: Tracer) -> Recipe:
-        place = self.outside.places.get(id(array))
-        return self.place(place, None) if place else Call(np.array, (super().array(array),))
-
-    def container(self, value: Any) -> Recipe:
-        shadow = self.outside.shadows.get(id(value))
-        is_held = shadow is not None and id(value) in self._recipes
-        return self.place(shadow.place, None) if shadow and is_held else super().container(value)
-
-
 def emit_writes(outside: Outside) -> None:
     """Make the writes to the outside that have come so far, ahead of an error."""
-    exporter = _Keeper(outside)
-    if writes := exporter.effects(list(changes(outside))):
-        _emit(exporter, Container(tuple, writes), (), WRITES_BEFORE_AN_ERROR)
+    if has_writes(outside):
+        pending = Pending(outside)
+
+        def write(*values: Any) -> tuple[()]:
+            pending.apply(values)
+            return ()
+
+        ops.HOST_CALL(*pending.nodes, function=write, types=(), name=WRITES_BEFORE_AN_ERROR)
 
 
-def emit_raise(outside: Outside, error: Any, source: Source | None) -> None:
+def emit_raise(
+    outside: Outside,
+    error: Any,
+    source: Source | None,
+    refusal: Callable[[Failure], Failure] | None,
+) -> None:
     exporter = Exporter(outside)
     recipe = exporter.recipe(error)
     source = None if hasattr(error, "__notes__") else source
@@ -141,15 +156,16 @@ def emit_raise(outside: Outside, error: Any, source: Source | None) -> None:
         return _duplicate(carry_out(recipe, values))
 
     def throw(*values: Any) -> NoReturn:
-        raise Failure(make).exception(list(values), source)
+        raise failure.exception(list(values), source)
 
     make.__name__ = class_of(error).__name__
-    failure, values = Failure(make), exporter.nodes
+    failure, values = refusal(Failure(make)) if refusal else Failure(make), exporter.nodes
     with at_source(source):
         if any(node.shape or node.dtype == OBJECT for node in values):
-            ops.HOST_CALL(*values, function=throw, types=(), name="raise")
-            failure, values = Failure(AssertionError), []  # never reached
-        build.check(build.full(False, (), BOOL), failure, *values)
+            ops.HOST_CALL(*values, function=throw, types=(), name=RAISE)
+            build.check(build.full(False, (), BOOL), Failure(AssertionError))  # never reached
+        else:
+            build.check(build.full(False, (), BOOL), failure, *values)
 
 
 def name_of(function: Any) -> str:
@@ -158,22 +174,44 @@ def name_of(function: Any) -> str:
 
 
 def _emit(
-    exporter: Exporter,
+    exporter: _Arguments,
     recipe: Recipe,
     types: Sequence[ArrayType],
     name: str,
     deliver: Callable[[Any], Any] = lambda result: (),
 ) -> tuple[Node, ...]:
-    source = current_source()
+    source, handlers, count = current_source(), calling.active().all_handlers(), len(exporter.nodes)
+    pending = Pending(exporter.outside, runs_user_code=exporter.runs_user_code)
 
     def function(*values: Any) -> Any:
         try:
-            return deliver(carry_out(recipe, values))
-        except Exception as error:
+            return deliver(pending.around(lambda: carry_out(recipe, values), values[count:], name))
+        except BaseException as error:
+            pending.apply(values[count:])
+            if isinstance(error, TraceError) or not isinstance(error, Exception):
+                raise
+            if any(handles(type(error)) for handles in handlers):
+                raise TraceError(
+                    f"{source}: `{name}` runs in Python and raised {error!r}, which `except` and "
+                    "`finally` in compiled code cannot see. Put the `try` around the compiled "
+                    "call, or in a function that irjit.callback calls."
+                ) from error
             Failure(functools.partial(_apply, lambda x: x, (error,), {})).exception([], source)
             raise
 
-    return ops.HOST_CALL(*exporter.nodes, function=function, types=tuple(types), name=name).results
+    operands = (*exporter.nodes, *pending.nodes)
+    return ops.HOST_CALL(*operands, function=function, types=tuple(types), name=name).results
+
+
+class _Arguments(Exporter):
+    runs_user_code = False
+
+
+def _is_user_code(value: Any) -> bool:
+    value = value.value if type(value) is Handle else value
+    if isinstance(value, types.FunctionType):
+        return not is_library(value)
+    return isinstance(value, (Method, functools.partial))
 
 
 def _apply(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -191,7 +229,7 @@ def _apply_to_copy(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return target, result is target, None if result is target else result
 
 
-def _exported(outside: Outside, *call: Any) -> tuple[Exporter, tuple[Recipe, ...]]:
+def _exported(outside: Outside, *call: Any) -> tuple[_Arguments, tuple[Recipe, ...]]:
     for part in walk(call):
         if isinstance(part, Stateful):
             refuse(
@@ -201,19 +239,24 @@ def _exported(outside: Outside, *call: Any) -> tuple[Exporter, tuple[Recipe, ...
             )
         if type(part) is Handle and isinstance(part.value, np.ndarray):
             refuse_handle(part)
-    exporter = Exporter(outside)
+    exporter = _Arguments(outside)
+    exporter.runs_user_code = any(map(_is_user_code, walk(call)))
     return exporter, exporter.all(call)
 
 
-def report(outside: Outside, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+def report(
+    outside: Outside, function: Any, args: Any, kwargs: dict[str, Any], *, is_callback: bool = False
+) -> None:
     """Call, in order, a function whose result is not needed. It does not run while tracing."""
     exporter, parts = _exported(outside, function, args, kwargs)
+    exporter.runs_user_code |= is_callback
     _emit(exporter, Call(_apply, parts), (), name_of(function))
 
 
 def call_as(outside: Outside, function: Any, args: Any, kwargs: Any, wanted: Any) -> Any:
     """Call a function whose result is a tree of the `ArrayType`s in `wanted`."""
     exporter, parts = _exported(outside, function, args, kwargs)
+    exporter.runs_user_code = True
     leaves, structure = pytree.flatten(wanted)
     name = name_of(function)
 
@@ -268,9 +311,11 @@ def call(
         report(outside, function, args, kwargs)
         reason = f"`{name}` raised {found!r} when it was tried, so its result's type is unknown"
         check(build.full(False, (), BOOL), TraceError, _escaped(f"{reason}. {_USE_CALLBACK}"))
-        graph = current_graph()  # A branch may never be taken, and earlier writes must happen.
-        if graph.parent is not None or any(node.op is ops.STORE for node in graph.nodes):
-            calling.active().end_path(found)
+        graph, run = current_graph(), calling.active()
+        has_written = has_writes(outside) or any(node.op is ops.STORE for node in graph.nodes)
+        # A branch may never be taken, and earlier writes must happen.
+        if graph.parent is not None or has_written or run.all_handlers():
+            run.end_path(found)
         raise found
     result, shared = found
     if apply is _apply:
@@ -300,7 +345,7 @@ def _shape(function: Any, args: Any) -> Shape | None:
 
 
 def _declare(
-    exporter: Exporter, recipe: Recipe, name: str, sample: Any, fixed: bool, shape: Shape | None
+    exporter: _Arguments, recipe: Recipe, name: str, sample: Any, fixed: bool, shape: Shape | None
 ) -> Any:
     """Emit the call, with results like those in `sample`."""
     leaves, structure = pytree.flatten(sample)

@@ -81,11 +81,13 @@ class NestedCall:
 
     def __enter__(self) -> NestedCall:
         self.graph.__enter__()
+        self.state.transformed_since.append(self.state.outside_writes)
         self.state.begin()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.state.undo()
+        self.state.transformed_since.pop()
         self.graph.__exit__()
 
     def param(self, leaf: Any, type: ArrayType) -> Any:

@@ -16,7 +16,7 @@ from irjit.frontend import pytree, rows
 from irjit.frontend.cell import Cell, ConvertedCell, View, inverse
 from irjit.frontend.errors import refuse
 from irjit.frontend.outside import Outside
-from irjit.frontend.state import Storage, own_attributes, replace_contents, root
+from irjit.frontend.state import Restart, Storage, own_attributes, replace_contents, root
 from irjit.frontend.tracer import Traced, Tracer, from_size, nominal
 from irjit.frontend.values import (
     UNBOUND,
@@ -204,6 +204,15 @@ class Results(Exporter):
             return self.choose(origin, (recipe, *self.all(self.state.origins)))
         storage = self.state.find(root(value.cell) if type(value) is Tracer else value)
         return recipe if storage is None else self._or_its_origin(value, storage, recipe)
+
+    def container(self, value: Any) -> Recipe:
+        site = self.state.storage(value).repeats_in if rows_of(value) is not None else None
+        if site is not None:
+            self.state.plan.static[site] = (
+                "It puts one array more than once in a list that leaves the call. Append a copy."
+            )
+            raise Restart
+        return super().container(value)
 
     def _or_its_origin(self, value: Any, storage: Storage, recipe: Recipe) -> Recipe:
         """A merged value may be an outside object, and then that very object is the result."""

@@ -106,6 +106,8 @@ class Storage(Location):
         self.spoiled_by: Storage | None = None  # an alias that has been written to
         self.spoiled_at = self.read_at = 0
         self.written = self.is_frozen = False
+        self.appended_in: Region | None = None  # for a cell
+        self.repeats_in: Site | None = None  # for a list: a loop that gives it one array twice
         self.whole: Any = None  # the value that `origin` speaks of
 
     def get(self) -> Any:
@@ -156,7 +158,8 @@ class State(Observer):
         self.view_origins: dict[int, tuple[Any, Node]] = {}  # as `Storage.origin`, for views
         self.rows = Storage(None, 0)  # stands for every item that a list holds in `Rows`
         self.spoiled: list[Storage] = []
-        self.has_written_outside = False  # to anything but an array
+        self.outside_writes = 0  # to anything but an array
+        self.transformed_since: list[int] = []  # that count, as each open transform began
 
     def now(self) -> int:
         return next(self._clock)
@@ -194,7 +197,7 @@ class State(Observer):
 
     def _note(self, location: Location) -> None:
         if location.birth == 0 and not isinstance(getattr(location, "owner", None), Cell):
-            self.has_written_outside = True
+            self.outside_writes += 1
         if self.regions:
             region = self.regions[-1]
             if location.birth < region.start and location not in region.before:

@@ -87,6 +87,8 @@ def _attempt(
         results = Results(outside, None if has_failed(outcome) else outcome.value)
         graph.finish(results.nodes)
     _forget_hook(graph)
+    for action in outside.at_end:
+        action()
     array_guards, cleanups = outside.inputs.finish()
     guards = (*outside.guards, *array_guards, *outside.guards_apart())
     inputs = tuple(outside.inputs.inputs)

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from irjit.codegen.loops import Branch, Loop, Nest, Program, Step, walk
+from irjit.frontend import host
 from irjit.ir import sizes
 from irjit.ir.sizes import Size
 from irjit.ir.source import Source
 from irjit.reports.kernels import Call, Kernel, count, facts
 
 _NO_LINE = "(no source line: a step that the compiler added, such as a copy)"
+_ON_ERROR = (host.WRITES_BEFORE_AN_ERROR, host.RAISE)  # only on the way to an exception
 _MOST_QUOTED = 12  # source lines for one kernel
 
 
@@ -35,7 +37,7 @@ class Explanation(Report):
         self.kernels = [x for x in self.by_step.values() if isinstance(x, Kernel)]
         calls = [x for x in self.by_step.values() if isinstance(x, Call)]
         self.library_calls = [call for call in calls if call.is_native]
-        self.host_calls = [call for call in calls if not call.is_native]
+        self.host_calls = [x for x in calls if not x.is_native and x.name not in _ON_ERROR]
         self._numbers = {id(kernel): k for k, kernel in enumerate(self.kernels)}
 
     def title(self, part: Kernel | Call) -> str:

@@ -41,9 +41,12 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 100  # calls inside one another
 MAX_CALLS = 60_000  # in one trace
+# Recursion that is still this deep after so many calls branches too much ever to finish.
+RUNAWAY_DEPTH, RUNAWAY_CALLS = 20, 2_000
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+_FEW_LEVELS = 2
 
 
 def call(run: Interpreter, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -156,7 +159,9 @@ def _invoke(
         variables = {x: Variable(x, birth, bound.get(x, UNBOUND)) for x in sorted(scope.locals)}
         frame = Frame(name, home, scope, variables, enclosing, caller, definition.lineno)
         frame.consumer, frame.first_argument = consumer, args[0] if args else None
-        _count_call(run)
+        entries = run.entries[definition]
+        _count_call(run, entries)
+        entries.append(run.calls)
         site = run.site()
         run.depth += 1
         try:
@@ -164,6 +169,7 @@ def _invoke(
                 outcome = run.flow.collect(lambda: _run_body(run, frame))
         finally:
             run.depth -= 1
+            entries.pop()
         return run.flow.resume(outcome, site, Kind.RETURN, frame)
 
     return iteration.Generator(run, execute) if scope.is_generator else execute()
@@ -175,10 +181,17 @@ def _run_body(run: Interpreter, frame: Frame) -> None:
     jump(Kind.RETURN, frame)
 
 
-def _count_call(run: Interpreter) -> None:
+def _count_call(run: Interpreter, entries: list[int]) -> None:
     run.calls += 1
-    if run.depth >= MAX_DEPTH or run.calls > MAX_CALLS:
-        limit = f"{MAX_DEPTH} deep" if run.depth >= MAX_DEPTH else f"{MAX_CALLS} times"
+    if len(entries) > _FEW_LEVELS:
+        # Sizes that halve at each level soon have huge formulas, so pin them early.
+        fixable = [x for x in run.flow.conditions() if run.can_decide([x])]
+        if run.blamed(fixable)[1]:
+            raise NeedsValue(fixable, "the depth of this recursion")
+    is_runaway = len(entries) > RUNAWAY_DEPTH and run.calls - entries[0] > RUNAWAY_CALLS
+    if run.depth >= MAX_DEPTH or run.calls > MAX_CALLS or is_runaway:
+        limit = f"{RUNAWAY_CALLS} times in deep recursion" if is_runaway else f"{MAX_CALLS} times"
+        limit = f"{MAX_DEPTH} deep" if run.depth >= MAX_DEPTH else limit
         error = NeedsValue(run.flow.conditions(), "")
         error.args = (
             f"{run.source()}: functions are called over {limit}, or recursion ends on a run-time "

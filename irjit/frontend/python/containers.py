@@ -11,7 +11,17 @@ import numpy as np
 
 from irjit.frontend import host, lowering, pytree, rows
 from irjit.frontend.cell import snapshot
-from irjit.frontend.errors import NeedsValue, Unsupported, all_of, at_most, check, negated, refuse
+from irjit.frontend.errors import (
+    NeedsValue,
+    Unsupported,
+    all_of,
+    any_of,
+    at_most,
+    check,
+    negated,
+    refuse,
+    refuse_unless,
+)
 from irjit.frontend.kinds import package_of
 from irjit.frontend.numpy.convert import to_size
 from irjit.frontend.numpy.indexing import slice_range
@@ -31,7 +41,8 @@ from irjit.frontend.values import (
     walk,
 )
 from irjit.ir import build, elementwise as ew, sizes
-from irjit.ir.graph import size_nodes
+from irjit.ir.graph import current_graph, size_nodes
+from irjit.ir.interface import Item
 from irjit.ir.sizes import Dim, Size
 
 if TYPE_CHECKING:
@@ -217,6 +228,7 @@ def peek_item(run: Interpreter, owner: Any, key: Any) -> Any:
     if kind is Unread:
         is_known = type(owner.value) is dict and type(key) in (str, int) and key in owner.value
         if is_known and owner.shadow is None:
+            run.outside.used_at[Item(owner.place, key)] = run.state.now()
             return run.outside.item(owner.value, owner.place, key, str(key))
         owner = run.outside.force(owner)
         kind = type(owner)
@@ -303,7 +315,8 @@ def set_item(run: Interpreter, owner: Any, key: Any, value: Any) -> None:
         if owner and _needs_search(run, owner, key):
             return run.call(prelude.replace_entry, owner, key, value)
         changing(run, owner)
-        return run.perform(operator.setitem, owner, as_key(key), value)
+        run.perform(_check_order, owner, name := as_key(key))
+        return run.perform(operator.setitem, owner, name, value)
     if kind is list:
         return _set_in_list(run, owner, key, value)
     if kind is Handle:
@@ -319,6 +332,23 @@ def set_item(run: Interpreter, owner: Any, key: Any, value: Any) -> None:
     write = lambda x: _on_array(run, operator.setitem, owner, key, x)
     stacked = lambda x: run.split(as_array_like(run, x), write)
     choices.settled_call(run, stacked, (value,))
+
+
+def _check_order(table: dict[Any, Any], key: Any) -> None:
+    """A key that only some paths have set has its place already, which must then be the last."""
+
+    def is_absent(value: Any) -> Any:
+        options = enumerate(value.options) if type(value) is Choice else ()
+        return any_of(*(ew.EQ(value.tag, k) for k, option in options if option is UNBOUND))
+
+    if may_be_unbound(table.get(key)):
+        later = list(table.values())[list(table).index(key) + 1 :]
+        in_order = any_of(negated(is_absent(table[key])), all_of(*map(is_absent, later)))
+        refuse_unless(
+            in_order,
+            "the order of this dict's keys depends on the path taken",
+            "Give the dict all of its keys where it is made.",
+        )
 
 
 def _set_in_list(run: Interpreter, items: list[Any], key: Any, value: Any) -> None:
@@ -361,8 +391,23 @@ def delete_item(run: Interpreter, owner: Any, key: Any) -> None:
         refuse("only items of lists and dicts can be deleted", "Use a list or a dict.")
 
 
+def _note_repeats(run: Interpreter, items: list[Any], value: Any) -> None:
+    """Rows hold copies, which the caller could tell from one array that is there many times."""
+    site = run.loop_sites.get(current_graph())
+    if site is None:
+        return
+    trip = run.state.regions[-1]
+    for array in walk(value):
+        if type(array) is Tracer and array.window.whole_axes is not None:
+            storage = run.state.storage(array.cell)
+            if storage.birth < trip.start or storage.appended_in is trip:
+                run.state.storage(items).repeats_in = site
+            storage.appended_in = trip
+
+
 def append(run: Interpreter, items: list[Any], value: Any) -> None:
     changing(run, items)
+    _note_repeats(run, items, value)
     tail = rows_of(items)
     if tail is None:
         items.append(value)

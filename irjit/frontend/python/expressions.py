@@ -39,7 +39,7 @@ def evaluate(node: ast.expr, run: Interpreter) -> Any:
 
 def peek(node: ast.expr, run: Interpreter) -> Any:
     """As `evaluate`, but an outside list or dict stays `Unread`."""
-    return _EVALUATORS.get(type(node), _unknown)(node, run)
+    return run.outside.mention(_EVALUATORS.get(type(node), _unknown)(node, run))
 
 
 _EVALUATORS: dict[type, Callable[[Any, Interpreter], Any]] = {}

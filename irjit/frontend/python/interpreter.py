@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from irjit.frontend import host, pytree
 from irjit.frontend.constants import known_value
 from irjit.frontend.errors import as_condition
 from irjit.frontend.outside import Outside
+from irjit.frontend.pending import has_writes
 from irjit.frontend.python import attributes, calls
 from irjit.frontend.python.flow import Flow, jump
 from irjit.frontend.python.frames import Frame
@@ -35,10 +37,13 @@ class Interpreter:
         self.frame: Frame = None  # type: ignore[assignment]
         self.node: Any = None  # the syntax that is being run
         self.entry: Source | None = None  # stands in until there is a frame
-        self.depth = self._called_back = 0
+        self.depth = 0
         self.handlers: list[Handler] = []
+        self._out_of_reach: list[Handler] = []  # those around the calls from irjit's own code
         self.loop_sites: dict[Graph, Site] = {}
         self.unrolled = self.calls = 0
+        # For each function, the count of calls at each of its calls that has not returned.
+        self.entries: dict[Any, list[int]] = defaultdict(list)
         self.copies = 1  # how often the enclosing unrolled loops repeat this code
         self._catching: Graph | None = None  # where a lowering's checks may go to a handler
 
@@ -150,6 +155,9 @@ class Interpreter:
     def is_handled(self, kind: type) -> bool:
         return any(handles(kind) for handles in self.handlers)
 
+    def all_handlers(self) -> list[Handler]:
+        return [*self._out_of_reach, *self.handlers]
+
     def throw(self, error: Any, source: Source | None = None) -> NoReturn:
         """Raise an exception, real or `Deferred`, in the program."""
         source = source or self.source()
@@ -157,9 +165,11 @@ class Interpreter:
             jump(Kind.RAISE, source, error)
         previous, self._catching = self._catching, None
         try:
-            if self.state.has_written_outside and not self._called_back:
+            if not self.state.transformed_since:
                 host.emit_writes(self.outside)
-            host.emit_raise(self.outside, error, source)
+            kind = host.class_of(error)
+            refusal = self._refusal([kind], source, is_written=not self.state.transformed_since)
+            host.emit_raise(self.outside, error, source, refusal)
         finally:
             self._catching = previous
         self.end_path(error, source)
@@ -174,13 +184,19 @@ class Interpreter:
             return node
         ok, *values = node.operands
         failure, site = node.attrs["failure"], self.site()
-        kinds = _kinds_raised(failure, len(values)) if self.handlers else []
+        if isinstance(failure, host.Refusal) and failure.original is not None:
+            failure = node.attrs["failure"] = failure.original
+        kinds = _kinds_raised(failure, len(values)) if self.all_handlers() else []
         if not any(map(self.is_handled, kinds)):
-            if self.state.has_written_outside and node.graph is self._catching is self._own_graph():
+            is_own = node.graph is self._catching and not self.state.transformed_since
+            if is_own and self.state.outside_writes:
                 self._write_if_failing(ok)
+            if failure.error is not TraceError and not isinstance(failure, host.Refusal):
+                if refusal := self._refusal(kinds, node.source, is_written=is_own):
+                    node.attrs["failure"] = refusal(failure)
             return node
         if node.graph is not self._catching:
-            raise host.uncatchable(kinds[0])
+            raise host.uncatchable(kinds[0], self.source())
         args = (_Failing(failure), *map(from_node, values))
         raises = [Jump(Kind.RAISE, node.source, Deferred(k, _exception, args)) for k in kinds]
         if len(raises) > 1:
@@ -189,9 +205,24 @@ class Interpreter:
         self._catching = current_graph()
         return ok
 
-    def _own_graph(self) -> Graph | None:
-        """The open graph, unless a transform is going to rewrite it."""
-        return None if self._called_back else current_graph()
+    def _refusal(
+        self, kinds: list[type], source: Source | None, *, is_written: bool
+    ) -> Callable[[Failure], Failure] | None:
+        """What an error becomes if it would skip a handler, or leave writes pending."""
+        skipped = [x for x in kinds if any(handles(x) for handles in self._out_of_reach)]
+        if skipped:
+            reason = str(host.uncatchable(skipped[0], source))
+        elif not is_written and has_writes(self.outside):
+            reason = (
+                f"{source}: this raised an error inside a transform or a library function, where "
+                "earlier writes to outside attributes and containers cannot be made. Make them "
+                "after that call."
+            )
+        else:
+            return None
+        # Once a transform ends, the writes made inside it are no longer there to be seen.
+        is_final = any(n != self.state.outside_writes for n in self.state.transformed_since)
+        return functools.partial(host.Refusal.of, reason, is_final)
 
     def _write_if_failing(self, ok: Node) -> None:
         """Writes to the outside wait for the call's end, which a failing check never reaches."""
@@ -211,14 +242,14 @@ class Interpreter:
         """A call from irjit's own code, which no jump may cross."""
         function = self.outside.library_value(function)
         previous, self._catching = self._catching, None
-        self._called_back += 1
+        around, self._out_of_reach = self._out_of_reach, self.all_handlers()
         try:
             with self.handled_by([]):
                 given = self.adopt(tuple(args)), self.adopt(dict(kwargs))
                 outcome = self.flow.collect(lambda: calls.call(self, function, *given))
         finally:
             self._catching = previous
-            self._called_back -= 1
+            self._out_of_reach = around
         if has_failed(outcome):
             raise _Certain(host.without_values(outcome.value), outcome.target)
         return self.opened(outcome.value)
@@ -257,6 +288,8 @@ def _exception(failing: _Failing, *values: Any) -> BaseException:
 
 def _kinds_raised(failure: Failure, count: int) -> list[type]:
     """The exception's class, and then its class for NaN if that differs."""
+    if isinstance(failure, host.Refusal):
+        return []
     if failure.error is TraceError or "compiled Python int" in (failure.message or ""):
         return []  # These are limits of ours, which no handler may take for the program's errors.
     if isinstance(failure.error, type):

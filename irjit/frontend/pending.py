@@ -6,6 +6,7 @@ before it started, so a change to what it goes on to use is refused when it happ
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -51,8 +52,9 @@ class Pending:
         writes = (Container(tuple, (Constant(x.function), *x.arguments)) for x in effects)
         self._writes = Container(tuple, tuple(writes))
         self._source, self._runs_user_code = current_source(), runs_user_code
-        self._used: list[Place] = []  # filled in when the trace ends, as is the next
+        self._used: list[Place] = []  # filled in when the trace ends, as are the next
         self._containers: list[Place] = []
+        self._arrays: list[Place] = []
         arguments = _object_arguments(outside) if runs_user_code else []
         roots = tuple(keeper.place(place, None) for place in arguments)
         self._arguments, self._roots, self.nodes = arguments, Container(tuple, roots), keeper.nodes
@@ -64,6 +66,8 @@ class Pending:
     def _watch(self, outside: Outside, since: int) -> None:
         self._used = [place for place, time in outside.used_at.items() if time >= since]
         self._containers = outside.containers_read()
+        arrays = (item for item in outside.lifted.items() if type(item[1]) is Tracer)
+        self._arrays = [at for at, x in arrays if outside.state.storage(x.cell).read_at]
 
     def apply(self, values: Sequence[Any]) -> None:
         for function, *arguments in carry_out(self._writes, values):
@@ -88,16 +92,24 @@ class Pending:
     def _snapshot(self, roots: dict[Any, Any], written: Sequence[Write]) -> list[Any]:
         found = [(f"`{name_of(x)}`", [_find(x, roots)]) for x in self._used]
         found += [("a container", _items(_find(x, roots))) for x in self._containers]
+        found += [("an array", [_checksum(_find(x, roots))]) for x in self._arrays]
         for _, holder, *key, _ in written:
             parts = list(walk(_current(holder, *key)))
-            parts += [x.tobytes() for x in parts if type(x) is np.ndarray]
+            parts += [_checksum(x) for x in parts if type(x) is np.ndarray]
             found.append((f"`{key[0]}`" if key else "a container", parts))
         return found
 
 
 def _object_arguments(outside: Outside) -> list[Any]:
-    lifted = outside.lifted.items()
-    return [at for at, value in lifted if type(at) is Argument and not isinstance(value, Traced)]
+    def is_object(value: Any) -> bool:
+        is_array = type(outside.real.get(id(value))) is np.ndarray
+        return is_array or not isinstance(value, Traced)
+
+    return [at for at, value in outside.lifted.items() if type(at) is Argument and is_object(value)]
+
+
+def _checksum(array: Any) -> int | None:
+    return zlib.crc32(np.ascontiguousarray(array).data) if type(array) is np.ndarray else None
 
 
 @contextmanager
@@ -151,5 +163,5 @@ def _items(container: Any) -> list[Any]:
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    by_value = type(old) is type(new) and type(old) in (int, str, bytes)
+    by_value = type(old) is type(new) and type(old) in (int, str)
     return old is new or (by_value and old == new)

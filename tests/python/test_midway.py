@@ -107,7 +107,15 @@ def test_a_callback_may_not_change_what_compiled_code_goes_on_to_use():
         irjit.callback(list.append, None, m.log, 1)
         return len(m.log)
 
-    for function in (attribute, container):
+    def double(m):
+        m.w[:] *= 2
+
+    def array(m):
+        before = m.w + 1
+        irjit.callback(double, None, m)
+        return before + m.w
+
+    for function in (attribute, container, array):
         with pytest.raises(irjit.TraceError, match=LINE + ".*has changed"):
             irjit.jit(function)(model())
 

@@ -103,8 +103,8 @@ class Elements:
         for axis, extent in enumerate(domain):
             ranges.append(range(extent) if axis in folded else [next(kept)])  # type: ignore[arg-type]
         terms = [term(point) for point in itertools.product(*ranges)]
-        if not terms:
-            return self.exprs.constant(combine.identity(node.dtype), node.dtype)  # type: ignore[misc]
+        if not terms or (node.op is ops.REDUCE and combine is ew.ADD):  # 0.0 + -0.0 is 0.0
+            terms.insert(0, self.exprs.constant(combine.identity(node.dtype), node.dtype))  # type: ignore[misc]
         return reduce(lambda total, value: self.exprs.combine(combine, total, value), terms)
 
     def reduction(

@@ -166,3 +166,9 @@ def test_overlapping_windows_add_up_within_a_tile():
         np.testing.assert_array_equal(
             slope(x[:n]), irjit.vmap(irjit.grad(lambda row: energy(row[None])))(x[:n])
         )
+
+
+@pytest.mark.parametrize("n", [1, 3, 100])
+def test_a_sum_of_negative_zeros_is_positive(n):
+    x = np.full(n, -0.0)
+    assert irjit.jit(np.sum)(x).tobytes() == np.sum(x).tobytes()

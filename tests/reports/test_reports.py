@@ -96,7 +96,9 @@ def test_a_profile_counts_runs_bytes_and_memory():
 
 def test_a_profile_measures_sizes_found_at_run_time():
     report = irjit.profile(lambda x: np.sort(x[x > 0]), X)
-    assert [call.bytes_moved for call in report.calls] == [2 * X[X > 0].nbytes]
+    kept = X[X > 0].nbytes
+    finding, sorting = X.size + kept, 2 * kept  # The mask is read and its positions are written.
+    assert [call.bytes_moved for call in report.calls] == [finding, sorting]
 
 
 def test_a_function_with_effects_is_profiled_in_one_call():

@@ -15,7 +15,7 @@ from irjit.ir import elementwise as ew, sizes
 from irjit.ir.sizes import Size, estimate
 
 _LONGEST_CHAIN = 128  # additions into one accumulator, which keeps sums as accurate as pairwise
-_DEEPEST_PANEL = 256  # steps of a contraction whose operands stay in the first-level cache
+_DEEPEST_PANEL = 400  # steps of a contraction whose operands stay in the nearest caches
 _ROWS_AT_ONCE = 32  # that a fold down columns reads, so that the prefetcher can follow them
 _DOT_PRODUCTS = 1.4  # the cost of streaming both operands of a contraction, and not just one
 _WORTH_MORE_CODE = 1 << 13  # points

@@ -268,7 +268,7 @@ class _KernelTiler:
                 if axis and (scale := _steps_in_a_row(plan, axis, row)):
                     unit = math.lcm(unit, step // math.gcd(step, scale))
         budget, least = _TILE_BYTES, 1
-        if any(plan.jams and plan.nest.folded for plan in plans):
+        if any(_shares_an_operand(plan, row) for plan in plans):
             budget, least = _CONTRACTION_TILE_BYTES, _CONTRACTION_ROWS
         elif any(row in plan.nest.folded or plan.loops[-1:] == [row] for plan in plans):
             least = 16
@@ -282,8 +282,11 @@ class _KernelTiler:
                 estimate(_tasks_for(kernel.work)), _FEW_TASKS, max(2 * extent // least, 2)
             ) // max(outer, 1)
             count = max(-(-extent // (units * unit)), wanted, 1)
-            count += count % 2 if count > 1 and outer == 1 else 0
             units = max(-(-extent // (count * unit)), 1)
+            if 1 < count < _MOST_TASKS and outer == 1:
+                # Of so few tiles, one left over would keep the other threads waiting.
+                nearby = range(units, units * 2 // 3, -1)
+                units = min(nearby, key=lambda n: _finishing_time(extent, n * unit))
         kernel.tile = units * unit
 
     def _gains_from_tiles(self) -> bool:
@@ -407,3 +410,16 @@ def _steps_in_a_row(plan: Plan, axis: Axis, row: Axis | None) -> int:
 def _tasks_for(work: Size) -> Size:
     few = sizes.minimum(work // _LEAST_TASK_CYCLES, 4 + work // _TASK_CYCLES)
     return sizes.minimum(few, _MOST_TASKS)
+
+
+def _finishing_time(extent: int, tile: int) -> int:
+    """In rows, summed over two and four threads, with a row's worth of overhead for each tile."""
+    tiles = -(-extent // tile)
+    return sum(-(-tiles // threads) * (tile + 1) * threads for threads in (2, 4))
+
+
+def _shares_an_operand(plan: Plan, row: Axis) -> bool:
+    """Whether a contraction goes through an operand or its result again for each tile."""
+    in_registers = [axis for axis in (plan.vector, *plan.jams) if axis]
+    is_cut = any(_steps_in_a_row(plan, axis, row) for axis in in_registers)
+    return bool(plan.jams and plan.nest.folded) and (is_cut or row in plan.nest.folded)

@@ -130,7 +130,7 @@ def _library(name: str) -> ctypes.CDLL:
         except OSError:
             raise CudaError(
                 'device="cuda" needs an NVIDIA GPU and its driver, and libcuda.so.1 was not found. '
-                "Install the NVIDIA driver, and then: pip install 'irjit[cuda]'"
+                "Install the NVIDIA driver, and then: pip install '.[cuda]'"
             ) from None
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -139,7 +139,7 @@ def _library(name: str) -> ctypes.CDLL:
     except (ImportError, RuntimeError, OSError) as error:
         raise CudaError(
             f"this function needs NVIDIA's {name} library. Install it with: "
-            "pip install 'irjit[cuda]'"
+            "pip install '.[cuda]'"
         ) from error
 
 

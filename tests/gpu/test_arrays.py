@@ -1,4 +1,5 @@
 import gc
+import inspect
 import pickle
 import subprocess
 import sys
@@ -122,6 +123,11 @@ def test_a_device_array_converts_prints_and_pickles():
         x[[0, 1]]
     with pytest.raises(TypeError, match="cannot be on the GPU"):
         irjit.to_device(np.array(["text"]))
+
+
+def test_a_debugger_finds_no_ndarray_at_a_device_address():
+    members = inspect.getmembers(on_device(numbers(3)))
+    assert [name for name, value in members if isinstance(value, np.ndarray)] == []
 
 
 class ByInterface:

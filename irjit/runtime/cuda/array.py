@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from irjit.codegen.ptx.machine import VECTOR_BYTES
-from irjit.ir.interface import RemoteArray
+from irjit.ir.interface import REMOTE_LAYOUT, RemoteArray
 from irjit.ir.types import DType
 from irjit.runtime.cuda.device import Device, connection, get_device
 from irjit.runtime.cuda.driver import LEGACY_STREAM
@@ -152,6 +152,10 @@ class DeviceArray(RemoteArray):
     def __repr__(self) -> str:
         values = np.array2string(self.to_host(), separator=", ", prefix="DeviceArray(")
         return f"DeviceArray({values}, dtype={self.dtype}, device='{self.device}')"
+
+    def __dir__(self) -> list[str]:
+        """Debuggers print each attribute listed, and printing the layout would crash."""
+        return [name for name in super().__dir__() if name != REMOTE_LAYOUT]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return to_device, (self.to_host(), self.device)

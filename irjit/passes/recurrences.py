@@ -1,4 +1,4 @@
-"""Keeps in a register the element that one trip of a loop writes and the next reads."""
+"""Keeps in a register the float that one trip of a loop writes and the next reads."""
 
 from __future__ import annotations
 
@@ -30,6 +30,10 @@ def _recurrences(loop: Node) -> Iterator[tuple[Node, int, Node]]:
         while version.op is ops.UPDATE and version.graph is body and not version.operands[1].ndim:
             updates.insert(0, version)
             version = version.operands[0]
+        # An integer comes back from memory quickly, and in a register LLVM would trade the
+        # selects on it for branches that mispredict.
+        if param.dtype.kind not in "fc":
+            continue
         if version is not param or any(
             v.graph is body and v is not index for x in updates for v in x.sizes
         ):

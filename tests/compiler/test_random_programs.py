@@ -2,6 +2,7 @@ import contextlib
 import linecache
 import random
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from reference import reference_jit
 
 import irjit
 from irjit import config, pipeline
+from irjit.codegen.llvm.machine import Machine
 from irjit.runtime import loader
 
 
@@ -104,6 +106,13 @@ def test_each_x86_target_agrees_with_numpy(cpu, seed):
     with config.override(cpu=cpu):
         if not loader.can_run(loader.processor()):
             pytest.skip(f"this machine cannot run {cpu}")
+        assert_agrees(seed, irjit.jit)
+
+
+@seeded(15)
+def test_the_schedules_for_the_widest_vectors_agree_with_numpy(seed):
+    """LLVM splits vectors that the machine lacks, so this runs anywhere."""
+    with mock.patch.object(Machine, "of", lambda processor: Machine(64, 32, 1)):
         assert_agrees(seed, irjit.jit)
 
 

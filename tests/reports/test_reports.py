@@ -96,8 +96,9 @@ def test_a_profile_counts_runs_bytes_and_memory():
 
 def test_a_profile_measures_sizes_found_at_run_time():
     report = irjit.profile(lambda x: np.sort(x[x > 0]), X)
-    kept = X[X > 0].nbytes
-    finding, sorting = X.size + kept, 2 * kept  # The mask is read and its positions are written.
+    kept = X[X > 0]
+    finding = X.size + 8 * kept.size  # The mask is read, and its int64 positions are written.
+    sorting = 2 * kept.nbytes
     assert [call.bytes_moved for call in report.calls] == [finding, sorting]
 
 

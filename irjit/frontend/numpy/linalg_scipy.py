@@ -101,9 +101,12 @@ def cholesky(
 def cho_factor(
     a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
 ) -> Any:
-    """The other triangle keeps what `a` has there."""
+    import scipy.linalg
+
     matrix, factor = _cholesky(a, flag(lower), check_finite)
-    both = fresh(ew.SELECT(m.in_triangle(matrix.shape, flag(lower)), factor, matrix))
+    # Some versions of SciPy leave the other triangle as `a` has it, and some clear it.
+    rest = matrix if scipy.linalg.cho_factor([[2.0, 1.0], [1.0, 2.0]])[0][1, 0] else 0
+    both = fresh(ew.SELECT(m.in_triangle(matrix.shape, flag(lower)), factor, rest))
     if both.ndim == 2:
         return both, lower
     return [both, fresh(build.full(flag(lower), both.sizes[:-2], BOOL))]

@@ -138,8 +138,7 @@ def _library(name: str) -> ctypes.CDLL:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except (ImportError, RuntimeError, OSError) as error:
         raise CudaError(
-            f"this function needs NVIDIA's {name} library. Install it with: "
-            "pip install '.[cuda]'"
+            f"this function needs NVIDIA's {name} library. Install it with: pip install '.[cuda]'"
         ) from error
 
 

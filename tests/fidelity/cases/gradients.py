@@ -173,7 +173,7 @@ def past_a_failed_cholesky(x):
     try:
         return np.linalg.cholesky(np.diag(x)).sum()
     except np.linalg.LinAlgError:
-        return (x ** 3).sum()
+        return (x**3).sum()
 
 
 @derivative(lambda: [f64(0, 0, 0), f64(0, 1, -2)], kind="hessian")
@@ -192,4 +192,5 @@ def scan_outputs_widen_after_the_first_step(t):
 
     def running(xs):
         return scan(lambda total, x: (total + x, total), np.zeros(2, int), xs)
+
     t.jit(running)(noise(6, 2))

@@ -312,7 +312,9 @@ def tuples_compare_item_by_item(x):
     return min((value, -i) for i, value in enumerate(x)), (x[0], 1) <= (x[1], 1), [x[0]] < [x[1], 0]
 
 
-@case(lambda: [i64(1, 6, 8, 1, 1, 6), i64(8, 7, 1, 1, 1, 1), i64(7, 1, 1, 1, 1, 1)], raises=KeyError)
+@case(
+    lambda: [i64(1, 6, 8, 1, 1, 6), i64(8, 7, 1, 1, 1, 1), i64(7, 1, 1, 1, 1, 1)], raises=KeyError
+)
 def table_looked_up_by_data(numbers):
     masses = {1: 1.008, 6: 12.011, 8: 15.999}
     return masses[int(numbers[0])], sum(masses.get(n, 0.0) for n in numbers)
